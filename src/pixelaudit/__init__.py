@@ -1,0 +1,53 @@
+"""Find out how easily an image classifier is fooled, and get the proof."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from pixelaudit import attacks
+    from pixelaudit.api.audit import audit
+    from pixelaudit.api.result import Result, open_run
+    from pixelaudit.core.errors import InputError, ModelError
+    from pixelaudit.core.outcome import Example, Outcome, Status
+    from pixelaudit.models import Model, load_model
+
+# Imported on first use, so that `--help` waits for none of them.
+_HOMES = {
+    "audit": "api.audit",
+    "Result": "api.result",
+    "open_run": "api.result",
+    "InputError": "core.errors",
+    "ModelError": "core.errors",
+    "Example": "core.outcome",
+    "Outcome": "core.outcome",
+    "Status": "core.outcome",
+    "Model": "models",
+    "load_model": "models",
+}
+__all__ = [
+    "Example",
+    "InputError",
+    "Model",
+    "ModelError",
+    "Outcome",
+    "Result",
+    "Status",
+    "attacks",
+    "audit",
+    "load_model",
+    "open_run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "attacks":
+        return import_module("pixelaudit.attacks")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pixelaudit' has no attribute {name!r}")
+    return getattr(import_module(f"pixelaudit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from pixelaudit.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,38 @@
+"""A share that knows its denominator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from scipy.special import betaincinv
+
+
+@dataclass(frozen=True)
+class Rate:
+    count: int
+    total: int
+
+    @property
+    def value(self) -> float | None:
+        return self.count / self.total if self.total else None
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The exact (Clopper-Pearson) 95% interval."""
+        count, rest = self.count, self.total - self.count
+        low = betaincinv(count, rest + 1, 0.025) if count else 0.0
+        high = betaincinv(count + 1, rest, 0.975) if rest else 1.0
+        return float(low), float(high)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "count": self.count,
+            "total": self.total,
+            "rate": self.value,
+            "interval": list(self.interval),
+        }
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return "0/0"
+        low, high = self.interval
+        return f"{self.count}/{self.total} = {self.value:.1%} ({low:.1%} to {high:.1%})"

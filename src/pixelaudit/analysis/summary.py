@@ -1,0 +1,128 @@
+"""The figures that answer the user's question."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from statistics import median
+from typing import Any
+
+from pixelaudit.analysis.rates import Rate
+from pixelaudit.core.outcome import Status
+from pixelaudit.store import AttackRecord, RunInfo, RunReader
+
+
+@dataclass(frozen=True)
+class AttackSummary:
+    attack: AttackRecord
+    statuses: dict[str, int]
+    mean_queries: float  # over the images attacked, as is the next
+    mean_gradients: float
+    median_pixels: float | None  # over the images fooled
+
+    @property
+    def success(self) -> Rate:
+        """Of the images attacked: not those already wrong, skipped or unreadable."""
+        fooled = self.statuses[Status.FOOLED]
+        return Rate(fooled, fooled + self.statuses[Status.NOT_FOUND])
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "attack": self.attack.text,
+            "evaluator": self.attack.evaluator,
+            "query_budget": self.attack.queries,
+            **self.statuses,
+            "success": self.success.as_dict(),
+            "mean_queries": self.mean_queries,
+            "mean_gradients": self.mean_gradients,
+            "median_pixels": self.median_pixels,
+        }
+
+
+@dataclass(frozen=True)
+class Summary:
+    info: RunInfo
+    images: int  # finished so far
+    errors: int  # images on which anything ended in an error
+    clean_accuracy: Rate
+    # For each number of pixels: the images still right after all attacks, the worst case of each.
+    accuracy_by_pixels: dict[int, Rate]
+    attacks: list[AttackSummary]
+    notes: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        info = asdict(self.info)
+        del info["class_names"]
+        return info | {
+            "images_finished": self.images,
+            "errors": self.errors,
+            "clean_accuracy": self.clean_accuracy.as_dict(),
+            "accuracy_under_attack": [
+                {"pixels": pixels, **rate.as_dict()}
+                for pixels, rate in self.accuracy_by_pixels.items()
+            ],
+            "attacks": [attack.as_dict() for attack in self.attacks],
+            "notes": self.notes,
+        }
+
+
+def summarise(run: RunReader) -> Summary:
+    [(images, judged, right)] = run.rows(
+        "SELECT count(*), count(prediction), total(prediction = label) FROM samples"
+    )
+    [(errors,)] = run.rows("SELECT count(DISTINCT sample) FROM outcomes WHERE status = 'error'")
+    clean = Rate(int(right), judged)
+    attacks = [_attack(run, number, record) for number, record in enumerate(run.attacks, start=1)]
+    notes = [*run.info.notes, *_findings(run.info, images, clean, attacks)]
+    return Summary(run.info, images, errors, clean, _accuracy_by_pixels(run), attacks, notes)
+
+
+def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
+    counts = dict(
+        run.rows("SELECT status, count(*) FROM outcomes WHERE attack = ? GROUP BY 1", number)
+    )
+    [(queries, gradients)] = run.rows(
+        "SELECT avg(queries), avg(gradients) FROM outcomes"
+        " WHERE attack = ? AND status IN ('fooled', 'not_found')",
+        number,
+    )
+    pixels = [
+        n for (n,) in run.rows("SELECT pixels FROM examples WHERE attack = ? AND rank = 0", number)
+    ]
+    statuses = {status.value: counts.get(status, 0) for status in Status}
+    return AttackSummary(
+        record, statuses, queries or 0.0, gradients or 0.0, median(pixels) if pixels else None
+    )
+
+
+def _accuracy_by_pixels(run: RunReader) -> dict[int, Rate]:
+    # An image that nothing could attack says nothing about robustness, so it is left out.
+    [(total, right)] = run.rows(
+        "SELECT count(DISTINCT sample), count(DISTINCT CASE WHEN status != 'already_wrong' THEN sample END)"
+        " FROM outcomes WHERE status IN ('fooled', 'not_found', 'already_wrong')"
+    )
+    fewest = Counter(n for (n,) in run.rows("SELECT min(pixels) FROM examples GROUP BY sample"))
+    budgets = {attack.pixels for attack in run.attacks if attack.pixels is not None}
+    if any(attack.pixels is None for attack in run.attacks):
+        budgets |= {1, *fewest}
+    steps = sorted(budgets | set(fewest))
+    broken = dict(zip(steps, accumulate(fewest[step] for step in steps), strict=True))
+    return {pixels: Rate(right - broken[pixels], total) for pixels in sorted(budgets)}
+
+
+def _findings(info: RunInfo, images: int, clean: Rate, attacks: list[AttackSummary]) -> list[str]:
+    notes = []
+    if info.seconds is None:
+        notes.append(f"This run is unfinished: it has reached {images} of {info.images} images.")
+    if info.labels == "predicted":
+        notes.append("No labels were given, so the model's own predictions stand in for them.")
+    elif clean.total >= 10 and clean.interval[0] <= 1 / info.classes:
+        notes.append(
+            "Clean accuracy is no better than chance. Check the size, mean, std and channel order, "
+            "and that the labels are in the model's order and count from 0."
+        )
+    for summary in attacks:
+        if skipped := summary.statuses[Status.SKIPPED]:
+            notes.append(
+                f"{summary.attack.text} skipped {skipped} of the images: their true class is the target."
+            )
+    return notes

@@ -1,0 +1,1 @@
+"""The calls behind `import pixelaudit` and the command line."""

@@ -1,0 +1,88 @@
+"""A run, as users meet it."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from pixelaudit.analysis.summary import Summary, summarise
+from pixelaudit.core.outcome import Outcome
+from pixelaudit.report.text import summary_text
+from pixelaudit.store import RunInfo, RunReader
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Each column's source, and its type. Pandas' own types keep whole numbers whole beside gaps.
+_COLUMNS = {
+    "attack": ("a.text", "string"),
+    "index": ("s.id", "int64"),
+    "name": ("s.name", "string"),
+    "label": ("s.label", "Int64"),
+    "clean_prediction": ("s.prediction", "Int64"),
+    "clean_confidence": ("s.confidence", "float64"),
+    "status": ("o.status", "string"),
+    "target": ("o.target", "Int64"),
+    "prediction": ("e.prediction", "Int64"),
+    "confidence": ("e.confidence", "float64"),
+    "pixels": ("e.pixels", "Int64"),
+    "queries": ("o.queries", "int64"),
+    "gradients": ("o.gradients", "int64"),
+    "margin": ("o.margin", "float64"),
+    "reason": ("o.reason", "string"),
+    "path": ("e.path", "string"),
+}
+
+
+class Result:
+    """Everything here is read from the run's folder. Printing it gives the summary table."""
+
+    def __init__(self, folder: Path, scratch: "TemporaryDirectory[str] | None" = None) -> None:
+        self.store = RunReader(folder)
+        self._scratch = scratch  # deleted along with this object
+
+    @property
+    def folder(self) -> Path:
+        return self.store.folder
+
+    @property
+    def info(self) -> RunInfo:
+        """The model, the data, the seed, and which evaluator was used and why."""
+        return self.store.info
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        """For each attack, in input order. This loads every example; `to_frame` loads none."""
+        return list(self.store.outcomes())
+
+    def summary(self) -> Summary:
+        return summarise(self.store)
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each outcome."""
+        import pandas as pd
+
+        rows = self.store.rows(
+            f"SELECT {', '.join(source for source, _ in _COLUMNS.values())} FROM outcomes o"
+            " JOIN samples s ON s.id = o.sample JOIN attacks a ON a.id = o.attack"
+            " LEFT JOIN examples e ON (e.attack, e.sample, e.rank) = (o.attack, o.sample, 0)"
+            " ORDER BY o.attack, o.sample"
+        )
+        frame = pd.DataFrame(list(rows), columns=list(_COLUMNS))
+        return frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
+
+    def report(self, path: str | os.PathLike[str] | None = None) -> Path:
+        """Write the HTML report, by default as `report.html` in the run's folder."""
+        from pixelaudit.report.html import write_report
+
+        target = self.folder if path is None else Path(path)
+        return write_report(self.store, target / "report.html" if target.is_dir() else target)
+
+    def __repr__(self) -> str:
+        return summary_text(self.summary())
+
+
+def open_run(folder: str | os.PathLike[str]) -> Result:
+    """The result of an earlier run."""
+    return Result(Path(folder).expanduser())

@@ -1,0 +1,128 @@
+"""What every attack is: frozen settings, and a search that asks and is told."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.asks import Ask
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.goal import Goal
+
+Result = TypeVar("Result")
+# `logits = yield candidates`. A step is part of a search, run with `yield from`.
+Step: TypeAlias = Generator[Ask, Any, Result]
+Search: TypeAlias = Step[str]  # returns why it stopped, if it does so by itself
+Shape: TypeAlias = tuple[int, ...]  # height, width, channels
+
+MAX_QUERIES = 10**9
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a search knows. It never holds the model."""
+
+    clean: Pixels
+    logits: Floats  # of the clean image
+    goal: Goal
+    queries: int  # the engine ends the search here
+    rng: np.random.Generator
+    history: list[float] = field(default_factory=list)  # stored with the outcome
+    shared: dict[str, Any] = field(default_factory=dict)  # by the searches for an image's targets
+
+    @property
+    def positions(self) -> int:
+        return int(self.clean.shape[0] * self.clean.shape[1])
+
+    @property
+    def channels(self) -> int:
+        return int(self.clean.shape[2])
+
+
+class Attack(BaseModel):
+    """`target` is a class index or name, "random" or "all". `queries` caps each image and target."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+    name: ClassVar[str]
+    needs_gradients: ClassVar[bool] = False
+
+    target: int | str | None = Field(None, union_mode="left_to_right")
+    queries: int | None = Field(None, ge=1, le=MAX_QUERIES)
+
+    def __init__(self, /, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            raise InputError(self._explain(error)) from None
+
+    @field_validator("target", mode="before")
+    @classmethod
+    def _plain_target(cls, target: Any) -> Any:
+        # A WordNet id or a name stays text; NumPy's and PyTorch's integers become Python's.
+        return target.item() if hasattr(target, "item") else target
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        problem = error.errors()[0]
+        if not problem["loc"]:
+            return f"{cls.name}: {problem['msg'].removeprefix('Value error, ')}"
+        option = problem["loc"][0]
+        if problem["type"] == "extra_forbidden":
+            return f"{cls.name} has no option {option!r}; it has {', '.join(cls.option_names())}"
+        return f"{cls.name}: {option}={problem['input']}: {problem['msg'].removeprefix('Value error, ')}"
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return sorted(cls.model_fields, key=lambda name: name != "pixels")
+
+    def __str__(self) -> str:
+        """The text form, which `parse` reads back."""
+        options = self.model_dump(exclude_defaults=True) | {"pixels": self.max_pixels or "min"}
+        pairs = (f"{name}={options[name]}" for name in self.option_names() if name in options)
+        return f"{self.name}:{','.join(pairs)}"
+
+    @property
+    def max_pixels(self) -> int | None:
+        """How many positions an example may change; None to look for the fewest."""
+        raise NotImplementedError
+
+    def default_queries(self, shape: Shape) -> int:
+        return 1000
+
+    def query_cap(self, shape: Shape) -> int:
+        return self.queries or self.default_queries(shape)
+
+    def search(self, task: Task) -> Search:
+        raise NotImplementedError
+
+    @property
+    def stops_at_success(self) -> bool:
+        """If not, the search runs until it returns, and its best success is kept."""
+        return True
+
+    @property
+    def ignores_scores(self) -> bool:
+        """If so, one search serves every target."""
+        return False
+
+    @property
+    def sets_one_pixel_at_a_time(self) -> bool:
+        """If so, its candidates suit the cone evaluator."""
+        return self.max_pixels == 1
+
+    def loss(self, goal: Goal, logits: Floats) -> Floats:
+        """Which of several successes to keep: the lowest."""
+        return goal.margin(logits)
+
+
+class FixedPixelAttack(Attack):
+    """An attack that may change up to `pixels` positions."""
+
+    pixels: int = Field(1, ge=1)
+
+    @property
+    def max_pixels(self) -> int:
+        return self.pixels

@@ -1,0 +1,165 @@
+"""Records a model's ATen calls as a graph.
+
+`torch.export` needs about four seconds for this, which is longer than many whole audits.
+Watching two real forward passes takes milliseconds, and comparing them shows which arguments
+follow the batch size.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pixelaudit.cone.graph import Graph, Node, UnsupportedError, in_order, substitute
+from pixelaudit.core.errors import one_line
+
+Forward = Callable[[torch.Tensor], torch.Tensor]
+CAPTURE_BATCH = 2
+
+
+def capture(forward: Forward, image: torch.Tensor) -> Graph:
+    """Capture `forward` on one float image (C, H, W), for batches of any size."""
+    main = _Recorder(forward, image, CAPTURE_BATCH)
+    try:
+        return _merge(main, _Recorder(forward, image, 1))
+    except UnsupportedError:
+        # A batch of one is cheapest, but a bare `squeeze()` treats it differently.
+        return _merge(main, _Recorder(forward, image, 3))
+
+
+def pick(items: Any, index: int) -> Any:
+    return items[index]
+
+
+def _times(count: int, factor: int) -> int:
+    return count * factor
+
+
+class _Recorder(TorchDispatchMode):
+    """The calls of one forward pass, with in-place calls replaced by pure ones."""
+
+    def __init__(self, forward: Forward, image: torch.Tensor, batch: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.batch = batch
+        self._nodes: dict[int, Node] = {}
+        # Holding every tensor also keeps ids and addresses from being reused.
+        self._sharing: dict[int, list[torch.Tensor]] = defaultdict(list)
+        self._overwritten: set[int] = set()
+        self._from_image: set[Node] = set()
+        # Inference mode shows whole operations, such as `linear`, and not their pieces.
+        with torch.inference_mode():
+            images = image.expand(batch, -1, -1, -1).clone()
+            self.image = self._bind(images, Node(None))
+            self._from_image.add(self.image)
+            try:
+                with self:
+                    result = forward(images)
+            except UnsupportedError:
+                raise
+            except Exception as error:
+                raise UnsupportedError(f"recording it failed ({one_line(error)})") from error
+        self.output = self._argument(result)
+        if self.output not in self._from_image:
+            raise UnsupportedError("its output is not computed from the image by PyTorch alone")
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports the compiler, which takes seconds
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        schema, kwargs = func._schema, kwargs or {}
+        given = dict(zip((formal.name for formal in schema.arguments), args, strict=False)) | kwargs
+        node = Node(func)
+        for formal in schema.arguments:
+            node.args[formal.name] = self._argument(given.get(formal.name, formal.default_value))
+        result = func(*args, **kwargs)
+
+        from_image = not self._from_image.isdisjoint(node.inputs)
+        if schema.is_mutable:
+            node.op = _pure_twin(func)
+            self._overwrite(args[0])
+        if isinstance(result, torch.Tensor):
+            made = [self._bind(result, node)]
+        elif isinstance(result, tuple | list):
+            made = [
+                self._bind(item, Node(pick, {"items": node, "index": index}))
+                for index, item in enumerate(result)
+                if isinstance(item, torch.Tensor)
+            ]
+        elif from_image and result is not None:
+            raise UnsupportedError("its control flow depends on the image")
+        else:
+            made = []
+        if from_image:
+            self._from_image.update(made)
+        return result
+
+    def _bind(self, tensor: torch.Tensor, node: Node) -> Node:
+        node.shape = tuple(tensor.shape)
+        self._nodes[id(tensor)] = node
+        self._overwritten.discard(id(tensor))
+        self._sharing[tensor.untyped_storage().data_ptr()].append(tensor)
+        return node
+
+    def _overwrite(self, tensor: torch.Tensor) -> None:
+        self._overwritten.update(map(id, self._sharing[tensor.untyped_storage().data_ptr()]))
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [self._argument(item) for item in value]
+        if not isinstance(value, torch.Tensor):
+            return value
+        if id(value) in self._overwritten:
+            raise UnsupportedError("it writes into one view of a tensor and reads another")
+        return self._nodes.get(id(value), value)
+
+
+def _pure_twin(func: Any) -> Any:
+    name = func.overloadpacket.__name__
+    packet = getattr(torch.ops.aten, name[:-1], None) if name.endswith("_") else None
+    twin = getattr(packet, func._overloadname, None)
+    if twin is None:
+        raise UnsupportedError(f"it calls {name}, which changes a tensor in place")
+    return twin
+
+
+def _merge(main: _Recorder, other: _Recorder) -> Graph:
+    """Make one graph of two passes, and compute now whatever is the same for every input."""
+    count = Node(None)
+    mismatch = UnsupportedError("it computes differently at different batch sizes")
+    merged: dict[Node, Any] = {main.image: main.image}
+
+    def merge(mine: Any, theirs: Any) -> Any:
+        if isinstance(mine, Node):
+            return merged[mine]
+        if isinstance(mine, list) and isinstance(theirs, list) and len(mine) == len(theirs):
+            return [merge(*pair) for pair in zip(mine, theirs, strict=True)]
+        if isinstance(mine, torch.Tensor):
+            if mine is theirs or (isinstance(theirs, torch.Tensor) and torch.equal(mine, theirs)):
+                return mine.detach()
+        elif mine == theirs:
+            return mine
+        elif type(mine) is int and mine * other.batch == theirs * main.batch:
+            return Node(_times, {"count": count, "factor": mine // main.batch})
+        raise mismatch
+
+    mine, theirs = in_order([main.output]), in_order([other.output])
+    if [node.op for node in mine] != [node.op for node in theirs]:
+        raise mismatch
+    for node, twin in zip(mine, theirs, strict=True):
+        if node.op is None:
+            continue
+        args = {name: merge(value, twin.args[name]) for name, value in node.args.items()}
+        if _is_random(node):
+            raise UnsupportedError(f"it draws random numbers ({node.name})")
+        call = Node(node.op, args, node.shape)
+        merged[node] = call if call.inputs else node.op(**substitute(args, merged.__getitem__))
+    return Graph(main.image, count, merged[main.output])
+
+
+def _is_random(node: Node) -> bool:
+    if torch.Tag.nondeterministic_seeded not in getattr(node.op, "tags", ()):
+        return False
+    return bool(node.args.get("train", node.args.get("training", node.args.get("dropout_p", True))))

@@ -1,0 +1,152 @@
+"""Convolution and pooling as objects, so that their geometry can be read and changed."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch.nn import functional
+
+from pixelaudit.cone import toom_cook
+
+
+class Footprint(NamedTuple):
+    """How a layer slides along one axis."""
+
+    kernel: int
+    stride: int
+    padding: int
+    dilation: int
+
+    @property
+    def extent(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    def outputs(self, length: int) -> int:
+        return (length + 2 * self.padding - self.extent) // self.stride + 1
+
+
+Footprints = tuple[Footprint, ...]  # rows, then columns
+
+
+def channels_last(maps: torch.Tensor) -> torch.Tensor:
+    return maps.contiguous(memory_format=torch.channels_last)
+
+
+@dataclass(frozen=True, eq=False)
+class Conv:
+    weight: torch.Tensor
+    bias: torch.Tensor
+    footprints: Footprints
+    groups: int
+
+    @property
+    def is_pointwise(self) -> bool:
+        return all(step[:3] == (1, 1, 0) for step in self.footprints)
+
+    @property
+    def has_unit_stride(self) -> bool:
+        return all(step.stride == 1 for step in self.footprints)
+
+    def padded(self, *padding: int) -> "Conv":
+        pairs = zip(self.footprints, padding, strict=True)
+        return replace(self, footprints=tuple(step._replace(padding=p) for step, p in pairs))
+
+    def __call__(self, input: torch.Tensor) -> torch.Tensor:
+        return self.apply(input, self.bias)
+
+    def add_to(self, total: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
+        return total.add_(self.apply(input, None))
+
+    def apply(self, input: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        if self.is_pointwise and (cells := input.permute(2, 3, 0, 1)).is_contiguous():
+            # Positions do not mix, so a position-major batch can pass as it lies.
+            return self._convolve(cells.permute(0, 3, 1, 2), bias).permute(3, 1, 0, 2)
+        return self._convolve(channels_last(input), bias)
+
+    def _convolve(self, input: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        _, stride, padding, dilation = zip(*self.footprints, strict=True)
+        return functional.conv2d(input, self.weight, bias, stride, padding, dilation, self.groups)
+
+    def cost(self, height: int, width: int) -> float:
+        """Time for one input of this size, in multiply-adds."""
+        rows, columns = self.footprints
+        cells = min(rows.outputs(height) * columns.outputs(width), height * width)
+        return cells * self.weight.numel()
+
+
+@dataclass(frozen=True, eq=False)
+class TiledConv:
+    """A `Conv` for one input size, computed by Toom-Cook."""
+
+    kernel: toom_cook.ToomCookConv
+    bias: torch.Tensor
+
+    def __call__(self, input: torch.Tensor) -> torch.Tensor:
+        return self.add_to(self.kernel.blank(self.bias, len(input)), input)
+
+    def add_to(self, total: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
+        return self.kernel.add_to(total, input)
+
+
+def fastest_conv(
+    conv: Conv, size: tuple[int, int], batch: int, workspace: toom_cook.Workspace
+) -> tuple[Conv | TiledConv, float]:
+    """The cheaper way to run `conv` on maps of this size, and its cost.
+
+    The choice is by formula and not by timing, so that a run repeats exactly.
+    """
+    direct = conv.cost(*size)
+    weight = conv.weight
+    if weight.is_cuda or weight.element_size() < 4 or conv.groups > 1 or not conv.has_unit_stride:
+        return conv, direct
+    choices = itertools.product(
+        *(
+            toom_cook.tilings(length, step.kernel, step.dilation, step.padding)
+            for length, step in zip(size, conv.footprints, strict=True)
+        )
+    )
+    costs = {
+        pair: toom_cook.cost(*pair, weight.shape[1], weight.shape[0], batch) for pair in choices
+    }
+    best = min(costs, key=costs.__getitem__, default=None)
+    if best is None or costs[best] > 0.85 * direct:
+        return conv, direct
+    return TiledConv(toom_cook.ToomCookConv(weight, *best, workspace), conv.bias), costs[best]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Max or average pooling. `whole` is the model's own call, for a whole map."""
+
+    is_max: bool
+    footprints: Footprints
+    whole: Callable[[torch.Tensor], torch.Tensor]
+
+    def __call__(self, input: torch.Tensor) -> torch.Tensor:
+        return self.whole(channels_last(input))
+
+    @property
+    def neutral(self) -> float:
+        return -math.inf if self.is_max else 0.0
+
+    def reduce(self, input: torch.Tensor) -> torch.Tensor:
+        """Maxima or sums without padding, an axis at a time, in any layout."""
+        combine = torch.maximum if self.is_max else torch.add
+        for axis, step in enumerate(self.footprints, start=2):
+            taps = input.unfold(axis, step.extent, step.stride)[..., :: step.dilation].unbind(-1)
+            input = combine(taps[0], taps[1]) if len(taps) > 1 else taps[0].clone()
+            for tap in taps[2:]:
+                combine(input, tap, out=input)
+        return input
+
+
+def affine(input: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -> torch.Tensor:
+    """A batch norm that no convolution could absorb."""
+    return torch.mul(input, scale).add_(shift)
+
+
+def global_mean(input: torch.Tensor) -> torch.Tensor:
+    return input.mean((2, 3), keepdim=True)

@@ -1,0 +1,296 @@
+"""Rewrites a graph over whole images into one over the windows that a pixel reaches."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from pixelaudit.cone import locality
+from pixelaudit.cone.capture import CAPTURE_BATCH, pick
+from pixelaudit.cone.dense import DenseRewriter
+from pixelaudit.cone.graph import Graph, Node, in_order, users_of
+from pixelaudit.cone.layers import Conv, Pool, TiledConv, global_mean
+from pixelaudit.cone.tables import Axes, Batch, Read, Table, Weigh
+from pixelaudit.cone.windows import Window, union
+from pixelaudit.core.arrays import Ints
+
+Windows = tuple[Window, ...]  # rows, then columns
+NCHW = (2, 3)
+# Gathering a linear layer's weights costs this many times as much as streaming through them.
+_GATHER_PENALTY = 8
+
+
+@dataclass(frozen=True)
+class Cone:
+    """A node of the original graph, as computed for each candidate on its own window."""
+
+    values: Node
+    windows: Windows
+    axes: Axes = NCHW
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.windows[0].size, self.windows[1].size
+
+
+class Planner:
+    """Builds the windowed graph from `colours` and `batch` to `output`.
+
+    `tables` are the clean activations that it reads, by original node, and `updates` say how
+    to refresh each table from a candidate's own result.
+    """
+
+    def __init__(self, graph: Graph, rewriter: DenseRewriter, like: torch.Tensor) -> None:
+        self.colours, self.batch = Node(None), Node(None)
+        self.tables: dict[Node, Table] = {}
+        self.updates: list[tuple[Node, Read]] = []
+        self.stopped_at: Node | None = None  # the first call that needs more than a window
+        self.window_cost = 0.0
+        self._rewriter, self._like = rewriter, like
+        self._whole: dict[Node, Node] = {graph.count: graph.count}
+        pixel = tuple(Window.around(np.eye(length, dtype=bool)) for length in graph.image.shape[2:])
+        self._cones = {graph.image: Cone(self.colours, pixel)}
+
+        nodes = in_order([graph.output])
+        self._users = users_of(nodes)
+        for node in nodes:
+            if node.op is not None:
+                self._plan(node)
+        self.output = self._as_whole(graph.output)
+
+    def _plan(self, node: Node) -> None:
+        before = self._rewriter.cost
+        planned = self._windowed(node)
+        self.window_cost += self._rewriter.cost - before
+        if isinstance(planned, Cone):
+            planned.values.shape = node.shape  # only compared, to see which calls broadcast
+            self._cones[node] = planned
+        elif planned is not None:
+            self._whole[node] = planned
+        elif self._flattened(node) is None:  # or a linear layer may yet do without it
+            self._as_whole(node)
+
+    def _windowed(self, node: Node) -> Cone | Node | None:
+        source = node.inputs[0]
+        if node.name == "linear" and source not in self._cones:
+            return self._linear(node)
+        if source not in self._cones or all(w.is_whole for w in self._cones[source].windows):
+            return None
+        if (cone := self._same_positions(node)) is not None:
+            return cone
+        if self._cones[source].axes == NCHW and len(source.shape) == 4:
+            if isinstance(node.op, Conv):
+                return self._conv(node, node.op)
+            if isinstance(node.op, Pool):
+                return self._pool(node, node.op)
+            if node.op is global_mean:
+                return self._global_mean(node)
+            if (sources := locality.rearrangement(node)) is not None:
+                return self._rearrange(node, sources)
+        if node.name not in ("", "flatten", "reshape"):
+            self.stopped_at = self.stopped_at or node
+        return None
+
+    # Calls that keep positions apart run as they are, on windows.
+
+    def _same_positions(self, node: Node) -> Cone | None:
+        first = self._cones[node.inputs[0]]
+        if node.op is pick:
+            return Cone(node.rewired(lambda _: first.values), first.windows, first.axes)
+        if locality.regroups_channels(node, first.axes):
+            shape = [-1, *node.shape[1:-2], *first.size]
+            values = self._call(torch.reshape, input=first.values, shape=shape)
+            return Cone(values, first.windows, (len(shape) - 2, len(shape) - 1))
+        cones = [self._cones[source] for source in node.inputs if source in self._cones]
+        kinds = {(cone.axes, *(window.length for window in cone.windows)) for cone in cones}
+        ranks = {len(source.shape) for source in node.inputs}
+        if len(cones) < len(node.inputs) or len(kinds) > 1 or len(ranks) > 1:
+            return None
+        if (axes := locality.axes_after(node, first.axes)) is None:
+            return None
+        windows = first.windows
+        if len(cones) > 1:
+            windows = tuple(map(union, zip(*(cone.windows for cone in cones), strict=True)))
+        values = node.rewired(lambda source: self._on_windows(source, windows))
+        share = math.prod(window.size / window.length for window in windows)
+        self._rewriter.charge(node, share)
+        return Cone(values, windows, axes)
+
+    def _on_windows(self, node: Node, windows: Windows) -> Node:
+        cone = self._cones[node]
+        if all(map(Window.matches, cone.windows, windows)):
+            return cone.values
+        return self._patch(node, [window.cells for window in windows])
+
+    # Calls that mix neighbouring positions.
+
+    def _conv(self, node: Node, conv: Conv) -> Cone | None:
+        source = node.first
+        cone = self._cones[source]
+        steps = list(zip(cone.windows, conv.footprints, node.shape[2:], strict=True))
+        spread = tuple(window.spread(step, length) for window, step, length in steps)
+        # Filtering only the change touches fewer cells, but needs the clean output cached.
+        # That does not pay for a layer whose input is as thin as the image.
+        thin = source.shape[1] <= 4 and conv.groups == 1
+        if conv.has_unit_stride and not thin and all(w.size < w.length for w in spread):
+            full = conv.padded(*(step.extent - 1 for step in conv.footprints))
+            layer = self._rewriter.conv(full, cone.size)
+            by_position = isinstance(layer, TiledConv)
+            total = self._clean(node, spread, by_position)
+            change = self._change(source, by_position)
+            return Cone(self._call(layer.add_to, total=total, input=change), spread)
+
+        windows = tuple(window.after(step, length) for window, step, length in steps)
+        if all(window.is_whole for window in windows):
+            return None
+        cells = list(map(Window.inputs, windows, conv.footprints))
+        layer = self._rewriter.conv(conv.padded(0, 0), (cells[0].shape[1], cells[1].shape[1]))
+        patch = self._patch(source, cells, by_position=isinstance(layer, TiledConv))
+        return Cone(self._call(layer, input=patch), windows)
+
+    def _pool(self, node: Node, pool: Pool) -> Cone | None:
+        source = node.first
+        windows = tuple(
+            map(Window.after, self._cones[source].windows, pool.footprints, node.shape[2:])
+        )
+        cells = list(map(Window.inputs, windows, pool.footprints))
+        values = self._call(pool.reduce, input=self._patch(source, cells, off_map=pool.neutral))
+        if not pool.is_max:
+            # An average divides by less at the border, or not, as its settings have it.
+            # Its answer on a map of ones, over the number of ones under each cell, tells.
+            means = pool.whole(torch.ones(1, 1, *source.shape[2:], dtype=torch.float64))[0, 0]
+            down, across = map(_cells_covered, pool.footprints, source.shape[2:], node.shape[2:])
+            shares = means.numpy() / np.outer(down, across)
+            factors = shares[:, 0][windows[0].cells], (shares[0] / shares[0, 0])[windows[1].cells]
+            values = self._call(Weigh(factors, self._like), input=values, batch=self.batch)
+        return Cone(values, windows)
+
+    def _rearrange(self, node: Node, sources: list[Ints]) -> Cone:
+        before = self._cones[node.first].windows
+        windows = tuple(w.through(s[:, None]) for w, s in zip(before, sources, strict=True))
+        cells = [s[w.cells] for w, s in zip(windows, sources, strict=True)]
+        return Cone(self._patch(node.first, cells, off_map=node.args.get("value") or 0.0), windows)
+
+    # Linear calls over the whole map add the window's change to their cached result.
+
+    def _global_mean(self, node: Node) -> Node:
+        area = math.prod(node.first.shape[2:])
+
+        def add_mean(total: torch.Tensor, change: torch.Tensor) -> torch.Tensor:
+            return total.add_(change.sum((2, 3), keepdim=True), alpha=1 / area)
+
+        return self._add_to_cached(node, add_mean, change=self._change(node.first))
+
+    def _flattened(self, node: Node) -> Node | None:
+        """The (N, C, H, W) map, with a small window, that `node` flattens for a linear layer."""
+        if node.name not in ("flatten", "reshape"):
+            return None
+        source = node.inputs[0]
+        cone = self._cones.get(source)
+        if cone is None or cone.axes != NCHW or len(source.shape) != 4:
+            return None
+        small = math.prod(cone.size) * _GATHER_PENALTY <= math.prod(source.shape[2:])
+        return (
+            source if small and node.shape == (CAPTURE_BATCH, math.prod(source.shape[1:])) else None
+        )
+
+    def _linear(self, node: Node) -> Node | None:
+        source = self._flattened(node.first) if node.inputs == [node.first] else None
+        if source is None:
+            return None
+        windows, (_, channels, height, width) = self._cones[source].windows, source.shape
+        weights = node.args["weight"].T.contiguous()
+        down, across = (
+            self._like.new_tensor(w.cells.clip(0, w.length - 1), dtype=torch.long) for w in windows
+        )
+        planes = torch.arange(channels, device=weights.device) * height * width
+
+        def add_product(total: torch.Tensor, change: torch.Tensor, batch: Batch) -> torch.Tensor:
+            cells = down[batch.rows, :, None] * width + across[batch.columns, None]
+            picked = (cells[..., None] + planes).flatten(1)
+            amounts = change.permute(0, 2, 3, 1).flatten(1)
+            product = functional.embedding_bag(
+                picked, weights, mode="sum", per_sample_weights=amounts
+            )
+            return total.add_(product[..., None, None])
+
+        self._rewriter.charge(node, _GATHER_PENALTY * math.prod(w.size / w.length for w in windows))
+        total = self._add_to_cached(
+            node, add_product, change=self._change(source), batch=self.batch
+        )
+        return self._call(torch.flatten, input=total, start_dim=1)
+
+    def _add_to_cached(self, node: Node, add: Callable[..., torch.Tensor], **args: Any) -> Node:
+        table = self.tables[node] = Table((*node.shape[:2], 1, 1), NCHW)
+        origin = [
+            np.zeros((len(w.origin), 1), int) for w in next(iter(self._cones.values())).windows
+        ]
+        read = Read(table, origin, self._like.device)
+        total = self._call(add, total=self._call(read, batch=self.batch), **args)
+        self.updates.append((total, read))
+        return total
+
+    # Reading the cache.
+
+    def _table(self, node: Node, axes: Axes) -> Table:
+        if node not in self.tables:
+            self.tables[node] = Table(node.shape, axes)
+        return self.tables[node]
+
+    def _clean(self, node: Node, windows: Windows, by_position: bool) -> Node:
+        cells = [window.cells for window in windows]
+        read = Read(self._table(node, NCHW), cells, self._like.device, by_position)
+        return self._call(read, batch=self.batch)
+
+    def _change(self, node: Node, by_position: bool = False) -> Node:
+        """The window less its clean values, and zero where it overhangs the map."""
+        cone = self._cones[node]
+        clean = self._clean(node, cone.windows, by_position)
+        change = self._call(_subtract_into, values=cone.values, clean=clean)
+        if all(window.on_map.all() for window in cone.windows):
+            return change
+        mask = Weigh([window.on_map for window in cone.windows], self._like)
+        return self._call(mask, input=change, batch=self.batch)
+
+    def _patch(
+        self, node: Node, cells: Sequence[Ints], by_position: bool = False, off_map: float = 0.0
+    ) -> Node:
+        """A candidate's values at any coordinates: its own in its window, the cache's outside."""
+        cone = self._cones[node]
+        table = self._table(node, cone.axes)
+        read = Read(table, cells, self._like.device, by_position, cone.windows, off_map)
+        return self._call(read, batch=self.batch, values=cone.values)
+
+    def _as_whole(self, node: Node) -> Node:
+        if node not in self._whole:
+            if (cone := self._cones.get(node)) is not None:
+                whole = self._on_windows(node, tuple(window.whole() for window in cone.windows))
+            else:
+                whole = self._rewriter.rewrite(node, self._as_whole)
+            self._whole[node] = whole
+        return self._whole[node]
+
+    @staticmethod
+    def _call(op: Callable[..., Any], **args: Any) -> Node:
+        return Node(op, args)
+
+    def map_updates(self) -> list[tuple[Node, Read]]:
+        cones = [(self._cones[n], table) for n, table in self.tables.items() if n in self._cones]
+        return [
+            (cone.values, Read(table, [w.cells for w in cone.windows], self._like.device))
+            for cone, table in cones
+        ]
+
+
+def _subtract_into(values: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:
+    return torch.sub(values, clean, out=clean)
+
+
+def _cells_covered(step: Any, length: int, outputs: int) -> Ints:
+    starts = np.arange(outputs) * step.stride - step.padding
+    covered: Ints = np.minimum(starts + step.kernel, length) - np.maximum(starts, 0)
+    return covered

@@ -1,0 +1,140 @@
+"""Cached activations of the base images, and the ways to read windows of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from pixelaudit.cone.windows import Window
+from pixelaudit.core.arrays import Ints
+
+Axes = tuple[int, int]  # which dimensions of a tensor are its rows and columns
+_NOWHERE = -(2**40)  # keeps any sum of offsets negative
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One-pixel candidates: each one's base image, as a slot of the tables, and its pixel."""
+
+    slots: torch.Tensor
+    rows: torch.Tensor
+    columns: torch.Tensor
+
+
+class Table:
+    """One feature map of every base image, with a row for each position.
+
+    Row 0 stands for everything off the map. Spare rows at the end take a batch's own windows, so
+    that one `index_select` can mix changed and cached cells.
+    """
+
+    def __init__(self, shape: tuple[int, ...], axes: Axes) -> None:
+        self.axes = axes
+        self.height, self.width = (shape[axis] for axis in axes)
+        self.cell = tuple(size for dim, size in enumerate(shape) if dim not in (0, *axes))
+        self.spare_per_candidate = 0
+        self.spare_start = 0
+        self.rows = torch.empty(0)
+
+    @property
+    def numbers_per_image(self) -> int:
+        return self.height * self.width * math.prod(self.cell)
+
+    def allocate(self, slots: int, candidates: int, like: torch.Tensor) -> None:
+        self.spare_start = 1 + slots * self.height * self.width
+        spare = candidates * self.spare_per_candidate
+        self.rows = like.new_empty((self.spare_start + spare, *self.cell))
+
+    def store(self, slots: Sequence[int], maps: torch.Tensor) -> None:
+        images = self.rows[1 : self.spare_start].view(-1, self.height, self.width, *self.cell)
+        for slot, cells in zip(slots, maps.movedim(self.axes, (1, 2)), strict=False):
+            images[slot] = cells
+
+
+class Grid:
+    """Turns coordinates that depend on the changed pixel into a number for each cell."""
+
+    def __init__(self, down: Ints, across: Ints, by_position: bool, device: torch.device) -> None:
+        self.by_position = by_position
+        self._down, self._across = (torch.as_tensor(a, device=device) for a in (down, across))
+
+    def __call__(self, batch: Batch, start: torch.Tensor) -> torch.Tensor:
+        down = self._down.index_select(0, batch.rows).add_(start[:, None])
+        across = self._across.index_select(0, batch.columns)
+        if self.by_position:
+            return down.T.contiguous()[:, None] + across.T.contiguous()
+        return down[:, :, None] + across[:, None]
+
+
+def _offsets(coordinates: Ints, length: int, stride: int) -> Ints:
+    return np.where((coordinates >= 0) & (coordinates < length), coordinates * stride, _NOWHERE)
+
+
+class Read:
+    """Gathers a table's cells at given coordinates, laid out by position or by image.
+
+    With `changed`, the windows of the batch's own values, those replace the cached ones.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        coordinates: Sequence[Ints],
+        device: torch.device,
+        by_position: bool = False,
+        changed: Sequence[Window] | None = None,
+        off_map: float = 0.0,
+    ) -> None:
+        self.table, self.off_map = table, off_map
+        self._order = (2, 0, 1) if by_position else (0, 1, 2)
+        down, across = coordinates
+        down_offsets = _offsets(down, table.height, table.width)
+        across_offsets = _offsets(across, table.width, 1)
+        self._cached = Grid(down_offsets, across_offsets, by_position, device)
+        self._overhangs = min(down_offsets.min(), across_offsets.min()) < 0
+        if changed is not None:
+            rows, columns = changed
+            self._window = (rows.size, columns.size)
+            table.spare_per_candidate = max(table.spare_per_candidate, rows.size * columns.size)
+            down = np.where(down_offsets < 0, -1, down - rows.origin[:, None])
+            across = np.where(across_offsets < 0, -1, across - columns.origin[:, None])
+            inside = _offsets(down, rows.size, columns.size), _offsets(across, columns.size, 1)
+            self._own = Grid(*inside, by_position, device)
+
+    def indices(self, batch: Batch) -> torch.Tensor:
+        table = self.table
+        return self._cached(batch, batch.slots * (table.height * table.width) + 1).clamp_(min=0)
+
+    def __call__(self, batch: Batch, values: torch.Tensor | None = None) -> torch.Tensor:
+        table, indices = self.table, self.indices(batch)
+        if self._overhangs:
+            table.rows[0] = self.off_map
+        if values is not None:
+            count, area = len(values), math.prod(self._window)
+            start, end = table.spare_start, table.spare_start + count * area
+            spare = table.rows[start:end].view(count, *self._window, *table.cell)
+            spare.copy_(values.movedim(table.axes, (1, 2)))
+            # Spare rows come last, so the larger index is the changed cell where there is one.
+            starts = torch.arange(start, end, area, device=indices.device)
+            indices = torch.maximum(indices, self._own(batch, starts))
+        cells = table.rows.index_select(0, indices.view(-1)).view(*indices.shape, *table.cell)
+        return cells.movedim(self._order, (0, *table.axes))
+
+    def write(self, batch: Batch, values: torch.Tensor) -> None:
+        """The reverse of a plain read: make these windows part of their base images."""
+        table = self.table
+        cells = values.movedim((0, *table.axes), self._order).reshape(-1, *table.cell)
+        table.rows.index_copy_(0, self.indices(batch).view(-1), cells)
+
+
+class Weigh:
+    """Multiplies each cell of (N, C, H, W) windows, in place, by its row's and column's factor."""
+
+    def __init__(self, factors: Sequence[np.typing.ArrayLike], like: torch.Tensor) -> None:
+        self._down, self._across = (like.new_tensor(np.asarray(a, float)) for a in factors)
+
+    def __call__(self, input: torch.Tensor, batch: Batch) -> torch.Tensor:
+        down, across = self._down[batch.rows], self._across[batch.columns]
+        return input.mul_(down[:, None, :, None] * across[:, None, None, :])

@@ -1,0 +1,30 @@
+"""Errors that users can act on."""
+
+from numbers import Integral
+from typing import Any, get_args
+
+
+class InputError(ValueError):
+    """A model, data source or setting cannot be used. The message says why, in one line."""
+
+
+class ModelError(RuntimeError):
+    """A model that passed its start-up check failed later."""
+
+
+def one_line(error: BaseException, limit: int = 240) -> str:
+    """Describe someone else's exception briefly enough to sit inside our own message."""
+    text = " ".join(f"{type(error).__name__}: {error}".split())
+    return text if len(text) <= limit else text[:limit] + "..."
+
+
+def require_whole(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)
+
+
+def require_choice(name: str, value: Any, choices: Any) -> None:
+    """`choices` is a `Literal` type."""
+    if value not in get_args(choices):
+        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")

@@ -1,0 +1,101 @@
+"""What an attack achieved on one image."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.edits import Colour
+
+
+class Status(StrEnum):
+    FOOLED = "fooled"
+    NOT_FOUND = "not_found"
+    ALREADY_WRONG = "already_wrong"
+    SKIPPED = "skipped"
+    ERROR = "error"
+
+
+class PixelChange(NamedTuple):
+    row: int
+    column: int
+    before: Colour
+    after: Colour
+
+
+def pixel_changes(clean: Pixels, changed: Pixels) -> tuple[PixelChange, ...]:
+    return tuple(
+        PixelChange(r, c, tuple(clean[r, c].tolist()), tuple(changed[r, c].tolist()))
+        for r, c in np.argwhere((clean != changed).any(axis=-1)).tolist()
+    )
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One input image, and what the model made of it before any attack."""
+
+    index: int
+    name: str
+    label: int | None = None
+    prediction: int | None = None
+    confidence: float | None = None
+    digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Example:
+    """An image that the user's own model was seen to get wrong."""
+
+    prediction: int
+    confidence: float
+    changes: tuple[PixelChange, ...]
+    image: Pixels = field(repr=False, compare=False)
+    clean: Pixels = field(repr=False, compare=False)
+    path: str | None = field(default=None, compare=False)  # within the run folder
+
+
+@dataclass(frozen=True)
+class Outcome:
+    sample: Sample
+    attack: str
+    status: Status
+    queries: int = 0
+    gradients: int = 0
+    target: int | None = None
+    margin: float | None = None  # the closest that any candidate came, in logits
+    reason: str = ""  # why the search ended, or never began
+    examples: tuple[Example, ...] = ()  # one, or with target=all one for each class reached
+    history: tuple[float, ...] = field(default=(), repr=False)
+
+    @property
+    def index(self) -> int:
+        return self.sample.index
+
+    @property
+    def name(self) -> str:
+        return self.sample.name
+
+    @property
+    def label(self) -> int | None:
+        return self.sample.label
+
+    @property
+    def image(self) -> Pixels | None:
+        """The adversarial image, uint8 (H, W, C); None unless fooled."""
+        return self.examples[0].image if self.examples else None
+
+    @property
+    def prediction(self) -> int | None:
+        """The class given to the adversarial image; None unless fooled."""
+        return self.examples[0].prediction if self.examples else None
+
+    @property
+    def changes(self) -> tuple[PixelChange, ...]:
+        return self.examples[0].changes if self.examples else ()
+
+    @property
+    def reached(self) -> tuple[int, ...]:
+        """Every wrong class for which there is an example."""
+        return tuple(sorted(example.prediction for example in self.examples))

@@ -1,0 +1,101 @@
+"""Images held in arrays and `.npz` archives."""
+
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.data.dataset import Dataset
+from pixelaudit.data.labels import with_labels
+
+# The usual names of images and their labels. A test split goes before a training one.
+_KEYS = {
+    "images": "labels",
+    "x_test": "y_test",
+    "test_images": "test_labels",
+    "x": "y",
+    "data": "labels",
+    "arr_0": "arr_1",
+}
+_DUST = 1e-4
+
+
+def from_arrays(images: Any, source: str = "the array") -> Dataset:
+    try:
+        array = np.asarray(images)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{source} is not one array of images ({one_line(error)})") from error
+    if array.size == 0:
+        raise InputError(f"{source} holds no images")
+    scale = _scale_to_bytes(array, source)
+    array = _as_batch(array, source)
+
+    def read(index: int) -> Pixels:
+        image = array[index]
+        return np.array(
+            image if image.dtype == np.uint8 else np.rint(image * scale), np.uint8, order="C"
+        )
+
+    return Dataset(source, [str(index) for index in range(len(array))], read, array.shape[-1])
+
+
+def _as_batch(array: NDArray[Any], source: str) -> NDArray[Any]:
+    if array.ndim == 3:
+        return array[None] if array.shape[-1] in (1, 3) else array[..., None]
+    if array.ndim == 4 and array.shape[-1] in (1, 3):
+        return array
+    if array.ndim == 4 and array.shape[1] in (1, 3):
+        return array.transpose(0, 2, 3, 1)
+    raise InputError(
+        f"{source} has shape {array.shape}; images are (N, H, W, C) with 1 or 3 channels"
+    )
+
+
+def _scale_to_bytes(array: NDArray[Any], source: str) -> float:
+    if array.dtype == np.uint8:
+        return 1.0
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{source} holds {array.dtype} values, not pixels")
+    low, high = float(array.min()), float(array.max())
+    if array.dtype.kind in "bf" and low >= -_DUST and high <= 1 + _DUST:
+        return 255.0
+    in_range = low >= -_DUST and high <= 255 + _DUST
+    if in_range and all(
+        np.abs(part - np.rint(part)).max() <= _DUST for part in np.atleast_1d(array)
+    ):
+        return 1.0
+    raise InputError(
+        f"{source} runs from {low:.4g} to {high:.4g}, which is neither 0..1 nor whole numbers in "
+        "0..255: give the pixels before normalisation, and mean and std with the model"
+    )
+
+
+def from_npz(path: Path) -> Dataset:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            images, labels = _pick_keys(path, archive.files)
+            dataset = from_arrays(archive[images], f"{images!r} in {path}")
+            if labels is not None:
+                dataset = with_labels(dataset, archive[labels])
+    except InputError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{path} is not a readable .npz file ({one_line(error)})") from error
+    return replace(dataset, source=str(path))
+
+
+def _pick_keys(path: Path, keys: list[str]) -> tuple[str, str | None]:
+    if len(keys) == 1:
+        return keys[0], None
+    spelt = {key.lower(): key for key in keys}
+    for images, labels in _KEYS.items():
+        if images in spelt and labels in spelt:
+            return spelt[images], spelt[labels]
+    # Going on without labels that are there under another name would change the result.
+    raise InputError(f"{path} holds {keys}: name its arrays 'images' and 'labels'")

@@ -1,0 +1,51 @@
+"""A set of images that are read one at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pixelaudit.core.arrays import Ints, Pixels
+
+
+class UnreadableError(Exception):
+    """One image cannot be read; the others may still be."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    source: str
+    names: Sequence[str]
+    read: Callable[[int], Pixels]  # uint8 (H, W, 1 or 3)
+    channels: int  # what the model is offered first
+    labels: Ints | None = None
+    # With these, labels index this list, which need not be in the model's order.
+    label_names: Sequence[str] | None = None
+    labels_are_indices: bool = True
+    # For images that may differ in size: one's height and width, or None, without decoding it.
+    measure: Callable[[int], tuple[int, int] | None] | None = None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def two_sizes(self, indices: Sequence[int]) -> dict[tuple[int, int], str]:
+        """Up to two different sizes among these images, each with the name of one."""
+        found: dict[tuple[int, int], str] = {}
+        for index in indices:
+            if self.measure is None or len(found) == 2:
+                break
+            if size := self.measure(index):
+                found.setdefault(size, self.names[index])
+        return found
+
+    def sample(self, limit: int | None, seed: int) -> list[int]:
+        """Indices of `limit` random images, each class in its share, in input order."""
+        if limit is None or limit >= len(self):
+            return list(range(len(self)))
+        rng = np.random.default_rng(seed)
+        labels = np.zeros(len(self), int) if self.labels is None else self.labels
+        order = rng.permutation(len(self))
+        order = order[np.argsort(labels[order], kind="stable")]
+        # Equal steps through the images, grouped by class, from a random start.
+        picks = (np.arange(limit) * len(self) + rng.integers(len(self))) // limit
+        return sorted(order[picks].tolist())

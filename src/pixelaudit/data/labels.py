@@ -1,0 +1,70 @@
+"""Turns the labels that come with data into the model's class indices."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pixelaudit.core.arrays import Ints
+from pixelaudit.core.classes import Classes
+from pixelaudit.core.errors import InputError
+from pixelaudit.data.dataset import Dataset
+
+
+def with_labels(dataset: Dataset, labels: Any) -> Dataset:
+    """Accepts indices, one-hot rows or class names."""
+    array = np.atleast_1d(np.asarray(labels))
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
+        array = array.argmax(axis=1)
+    if array.shape != (len(dataset),):
+        raise InputError(
+            f"there are {len(dataset)} images, but the labels have shape {array.shape}: "
+            "give one label for each image"
+        )
+    if array.dtype.kind in "USO":
+        names, indices = np.unique(array.astype(str), return_inverse=True)
+        return replace(
+            dataset, labels=indices, label_names=names.tolist(), labels_are_indices=False
+        )
+    if array.dtype.kind not in "biuf" or not (np.isfinite(array) & (array == array // 1)).all():
+        raise InputError("labels must be whole numbers or class names")
+    indices = array.astype(np.int64)
+    return replace(dataset, labels=indices, label_names=None, labels_are_indices=True)
+
+
+def match_labels(dataset: Dataset, classes: Classes) -> tuple[Ints | None, Classes, list[str]]:
+    """Each image's class for this model, the classes with the best names known, and notes."""
+    labels, names = dataset.labels, dataset.label_names
+    notes: list[str] = []
+    if labels is None:
+        return None, classes, notes
+    if names is not None and classes.names and not dataset.labels_are_indices:
+        present = set(labels.tolist())
+        matched = [classes.index(name) if i in present else -1 for i, name in enumerate(names)]
+        labels = np.array(matched)[labels]
+    elif names is not None and all(name.isdecimal() for name in names):
+        labels = np.array([int(name) for name in names])[labels]
+    elif names is not None and not classes.names and len(names) == classes.count:
+        classes = Classes(classes.count, tuple(names))
+        if not dataset.labels_are_indices:
+            notes.append("The model has no class names, so the data's are taken in sorted order.")
+    elif not dataset.labels_are_indices:
+        raise InputError(
+            f"{dataset.source} names {len(names or ())} classes ({_some(names or ())}) and the "
+            f"model has {classes.count} without names: give its class names in order (--classes)"
+        )
+    low, high = int(labels.min()), int(labels.max())
+    if low < 0 or high >= classes.count:
+        hint = "; do they count from 1?" if low > 0 and high == classes.count else ""
+        raise InputError(
+            f"the labels run from {low} to {high}, "
+            f"but the model's classes run from 0 to {classes.count - 1}{hint}"
+        )
+    return labels, classes, notes
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:3])) + (", ..." if len(names) > 3 else "")

@@ -1,0 +1,1 @@
+"""Runs attacks: batches their asks, enforces their budgets and verifies their successes."""

@@ -1,0 +1,174 @@
+"""One attack on one image: its targets, its budget and its best examples."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixelaudit.attacks.base import Attack, Step, Task
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.asks import SlopeAt
+from pixelaudit.core.edits import Candidates, Edit, colour_at
+from pixelaudit.core.goal import Goal
+from pixelaudit.core.outcome import Example, Outcome, Sample, Status
+from pixelaudit.core.streams import stream
+from pixelaudit.engine.verify import verify
+from pixelaudit.models import Model
+
+# If the model rejects an ask's best few successes, it is unlikely to accept the rest.
+_CLAIMS_PER_ASK = 3
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An image that the model gets right."""
+
+    sample: Sample
+    clean: Pixels
+    logits: Floats
+
+
+class _Claim(NamedTuple):
+    pixels: int
+    loss: float
+    edit: Edit
+
+
+class _BadScoresError(Exception):
+    pass
+
+
+def searches_per_image(attack: Attack, classes: int) -> int:
+    return classes - 1 if attack.target == "all" and not attack.ignores_scores else 1
+
+
+class Job:
+    """`run` is a generator: it yields the search's asks, cut to the budget, and returns the outcome."""
+
+    def __init__(self, model: Model, attack: Attack, subject: Subject, seed: int) -> None:
+        self.model, self.attack, self.subject = model, attack, subject
+        self.queries = self.gradients = 0
+        label, digest = int(np.argmax(subject.logits)), subject.sample.digest or ""
+        self._others = [int(c) for c in np.argsort(-subject.logits, kind="stable") if c != label]
+        self._all_targets = attack.target == "all"
+        self._rng = stream(seed, digest, f"{attack.name}/{attack.max_pixels}")
+        target = attack.target
+        if target == "random":
+            # Not the attack's stream: attacks are only comparable if they share their targets.
+            target = int(stream(seed, digest, "target").choice(sorted(self._others)))
+        elif target is not None and model.classes is not None:
+            target = None if self._all_targets else model.classes.index(target)
+        self._overall = self.goal = Goal(label, target if isinstance(target, int) else None)
+        self._margin = float(self.goal.margin(subject.logits))
+        self._claims: dict[Goal, list[_Claim]] = defaultdict(list)
+        self._examples: dict[Goal, Example] = {}
+        self._history: list[float] = []
+
+    def run(self) -> Step[Outcome]:
+        if self.goal.target == self.goal.label:
+            return self._outcome(Status.SKIPPED, "the target is the true class")
+        goals = [self.goal]
+        if self._all_targets and not self.attack.ignores_scores:
+            goals = [Goal(self.goal.label, target) for target in self._others]
+        shared: dict[str, Any] = {}
+        reason = "fooled"
+        try:
+            for goal in goals:
+                if goal not in self._examples:
+                    reason = yield from self._pursue(goal, shared)
+        except _BadScoresError:
+            if not self._examples:
+                return self._outcome(Status.ERROR, "the model returned NaN for a changed image")
+        self._settle()
+        return self._outcome(Status.FOOLED if self._examples else Status.NOT_FOUND, reason)
+
+    def _pursue(self, goal: Goal, shared: dict[str, Any]) -> Step[str]:
+        self.goal, subject = goal, self.subject
+        cap = self.attack.query_cap(subject.clean.shape)
+        self._history = []
+        task = Task(subject.clean, subject.logits, goal, cap, self._rng, self._history, shared)
+        search, answer, left = self.attack.search(task), None, cap
+        while True:
+            try:
+                # Told even its last answer, a search can finish its history.
+                ask = search.send(answer)
+            except StopIteration as stop:
+                return "fooled" if self._is_done(goal) else str(stop.value)
+            if self._is_done(goal) or left == 0:
+                break
+            if isinstance(ask, SlopeAt):
+                answer = yield ask
+                self.gradients += 1
+                self._note(Candidates.of(ask.edit, subject.clean), answer.logits[None])
+                continue
+            allowed = ask[:left]
+            answer = yield allowed
+            left -= len(allowed)
+            self.queries += len(allowed)
+            self._note(allowed, answer)
+            if len(allowed) < len(ask):
+                break
+        return "fooled" if self._is_done(goal) else "budget"
+
+    def _is_done(self, goal: Goal) -> bool:
+        if self._all_targets and goal.target is None:
+            return len(self._examples) == len(self._others)
+        return goal in self._examples
+
+    def _note(self, candidates: Candidates, logits: Floats) -> None:
+        """Keep the candidates that seem to succeed, as claims for the verifier."""
+        margins = self._overall.margin(logits)
+        if np.isnan(margins).any():
+            raise _BadScoresError
+        self._margin = min(self._margin, float(margins.min()))
+        winners = np.flatnonzero(margins < 0)
+        if not len(winners):
+            return
+        predictions = logits[winners].argmax(axis=1)
+        for prediction in np.unique(predictions).tolist():
+            goal = Goal(self.goal.label, prediction) if self._all_targets else self._overall
+            if goal not in self._examples:
+                rows = winners[predictions == prediction]
+                self._claim(goal, candidates[rows], self.attack.loss(goal, logits[rows]))
+        if self.attack.stops_at_success:
+            self._settle()
+
+    def _claim(self, goal: Goal, candidates: Candidates, losses: Floats) -> None:
+        claims = self._claims[goal]
+        wants_fewest = self.attack.max_pixels is None
+        for row in np.argsort(losses, kind="stable")[: None if wants_fewest else _CLAIMS_PER_ASK]:
+            edit = candidates.edit(row)
+            pixels = self._changed(edit) if wants_fewest else 0
+            claims.append(_Claim(pixels, float(losses[row]), edit))
+        claims.sort(key=lambda claim: claim[:2])
+        del claims[_CLAIMS_PER_ASK * (1 if self.attack.stops_at_success else 8) :]
+
+    def _changed(self, edit: Edit) -> int:
+        return sum(colour != colour_at(self.subject.clean, p) for p, colour in edit.items())
+
+    def _settle(self) -> None:
+        for goal, claims in self._claims.items():
+            for claim in claims:
+                example = verify(
+                    self.model, self.subject.clean, claim.edit, goal, self.attack.max_pixels
+                )
+                if example is not None:
+                    self._examples[goal] = example
+                    break
+        self._claims.clear()
+
+    def _outcome(self, status: Status, reason: str) -> Outcome:
+        examples = sorted(self._examples.values(), key=lambda e: (len(e.changes), -e.confidence))
+        return Outcome(
+            sample=self.subject.sample,
+            attack=str(self.attack),
+            status=status,
+            queries=self.queries,
+            gradients=self.gradients,
+            target=self._overall.target,
+            margin=self._margin,
+            reason=reason,
+            examples=tuple(examples),
+            history=tuple(self._history),
+        )

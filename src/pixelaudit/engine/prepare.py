@@ -1,0 +1,78 @@
+"""Fits a model, data and attacks together, and refuses what cannot work before anything starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pixelaudit.attacks.base import Attack
+from pixelaudit.core.arrays import Ints, Pixels
+from pixelaudit.core.classes import Classes
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.framing import parse_size
+from pixelaudit.data.dataset import Dataset, UnreadableError
+from pixelaudit.data.labels import match_labels
+from pixelaudit.data.resize import frame
+from pixelaudit.models import Model
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: Model  # calibrated
+    classes: Classes
+    labels: Ints | None
+    first: Pixels  # an image as the model gets it
+    notes: list[str]
+
+
+def prepare(
+    model: Model, dataset: Dataset, indices: Sequence[int], attacks: Sequence[Attack]
+) -> Setup:
+    original = _first_readable(dataset, indices)
+    if model.framing.size is None:
+        # Any one image's size would be an arbitrary choice, and the result would hang on it.
+        sizes = dataset.two_sizes(indices)
+        if len(sizes) > 1:
+            found = " and ".join(f"{name} is {h}x{w}" for (h, w), name in sizes.items())
+            raise InputError(f"the images differ in size ({found}): give the model's with --size")
+        parse_size(original.shape[:2])
+    model = _calibrate(model, original, dataset.channels)
+    assert model.classes is not None
+    labels, classes, notes = match_labels(dataset, model.classes)
+    first = frame(original, model.framing)
+
+    height, width, channels = first.shape
+    if first.shape[:2] != original.shape[:2]:
+        notes.append(f"Images were resized to {height}x{width}, where their pixels are counted.")
+    if channels < original.shape[2]:
+        notes.append("The model takes one channel, so colour images were made grey.")
+    if model.is_random:
+        notes.append(
+            "The model gives different scores for the same image, so examples may not fool it again."
+        )
+    for attack in attacks:
+        if (attack.max_pixels or 1) > height * width and "pixels" in attack.model_fields_set:
+            raise InputError(f"{attack} changes more pixels than a {height}x{width} image has")
+        if attack.target is not None and attack.target not in ("all", "random"):
+            classes.index(attack.target)
+    return Setup(replace(model, classes=classes), classes, labels, first, notes)
+
+
+def _first_readable(dataset: Dataset, indices: Sequence[int]) -> Pixels:
+    problem = ""
+    for index in indices:
+        try:
+            return dataset.read(index)
+        except UnreadableError as error:
+            problem = problem or f"{dataset.names[index]} is {error}"
+    raise InputError(f"no image in {dataset.source} can be read: {problem}")
+
+
+def _calibrate(model: Model, image: Pixels, likely_channels: int) -> Model:
+    """A model that does not say whether it is grey or colour is offered both."""
+    stated = model.framing.channels
+    failures = []
+    for channels in [stated] if stated else [likely_channels, 4 - likely_channels]:
+        try:
+            return model.calibrated(frame(image, replace(model.framing, channels=channels)))
+        except InputError as error:
+            failures.append(error)
+    raise failures[0]

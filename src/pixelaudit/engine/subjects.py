@@ -1,0 +1,52 @@
+"""Reads the images, and sorts out those that there is no point in attacking."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pixelaudit.core.arrays import Floats, Ints, Pixels
+from pixelaudit.core.goal import softmax
+from pixelaudit.core.outcome import Sample, Status
+from pixelaudit.core.streams import image_digest
+from pixelaudit.data.dataset import Dataset, UnreadableError
+from pixelaudit.data.resize import frame
+from pixelaudit.engine.job import Subject
+from pixelaudit.models import Model
+
+
+@dataclass(frozen=True)
+class Unattacked:
+    sample: Sample
+    status: Status
+    reason: str = ""
+
+
+def subjects(
+    model: Model, dataset: Dataset, labels: Ints | None, indices: Sequence[int], batch_size: int
+) -> Iterator[Subject | Unattacked]:
+    for start in range(0, len(indices), batch_size):
+        images: dict[Sample, Pixels] = {}
+        for index in indices[start : start + batch_size]:
+            label = None if labels is None else int(labels[index])
+            sample = Sample(index, dataset.names[index], label)
+            try:
+                images[sample] = frame(dataset.read(index), model.framing)
+            except UnreadableError as error:
+                yield Unattacked(sample, Status.ERROR, str(error))
+        if images:
+            yield from map(
+                _judge, images, images.values(), model.logits(np.stack([*images.values()]))
+            )
+
+
+def _judge(sample: Sample, clean: Pixels, logits: Floats) -> Subject | Unattacked:
+    if not np.isfinite(logits).all():
+        return Unattacked(sample, Status.ERROR, "the model returned NaN or infinity")
+    prediction = int(logits.argmax())
+    label = prediction if sample.label is None else sample.label
+    confidence = float(softmax(logits)[prediction])
+    sample = Sample(sample.index, sample.name, label, prediction, confidence, image_digest(clean))
+    if prediction != label:
+        return Unattacked(sample, Status.ALREADY_WRONG)
+    return Subject(sample, clean, logits)

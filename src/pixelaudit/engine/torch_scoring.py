@@ -1,0 +1,115 @@
+"""Finds the fastest way to score a PyTorch module that is seen to agree with the module."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pixelaudit.attacks.base import Attack
+from pixelaudit.cone.capture import capture
+from pixelaudit.cone.evaluator import ConeEvaluator
+from pixelaudit.cone.gradients import Slopes
+from pixelaudit.cone.graph import Graph, UnsupportedError
+from pixelaudit.cone.network import ConeNetwork, DenseNetwork, differentiable
+from pixelaudit.cone.simplify import simplify
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.asks import Evaluator, SlopeAt
+from pixelaudit.core.errors import one_line
+from pixelaudit.core.goal import Goal
+from pixelaudit.engine.dense import DenseEvaluator
+from pixelaudit.engine.evaluators import Scoring, ScoringOptions, batch_of, slots_for
+from pixelaudit.engine.selfcheck import SelfCheck
+from pixelaudit.models import Model
+from pixelaudit.models.torch_module import TorchBackend, to_numpy
+
+# The cone has overheads of its own, so it must save at least this share of the work.
+_WORTHWHILE = 0.1
+
+
+def choose_for_module(
+    model: Model,
+    backend: TorchBackend,
+    image: Pixels,
+    attacks: Sequence[Attack],
+    options: ScoringOptions,
+) -> Scoring:
+    on_gpu = backend.like.is_cuda
+    size = batch_of(image, 2**22, most=4096) if on_gpu else batch_of(image, 2**16)
+    size = options.batch_size or size
+    plain = DenseEvaluator(model.logits, size, slots_for(image, 1024 if on_gpu else 64))
+    scoring = Scoring(plain, "dense", "as asked", str(backend.like.dtype).removeprefix("torch."))
+    forwards = [lambda pixels: backend.forward(pixels.contiguous())]
+
+    if options.evaluator != "dense":
+        try:
+            with backend.evaluating(), torch.no_grad():
+                graph = simplify(capture(backend.forward, backend.to_tensor(image[None])[0]))
+                scoring = _Builder(model, backend, image, options, scoring).fastest(graph, attacks)
+            forwards.insert(0, differentiable(graph))
+        except UnsupportedError as error:
+            scoring = replace(scoring, reason=str(error))
+        except Exception as error:  # whatever the shortcut trips on, the module itself still works
+            scoring = replace(scoring, reason=f"its graph could not be rebuilt ({one_line(error)})")
+
+    slopes = None
+    if any(attack.needs_gradients for attack in attacks):
+        working = (Slopes(forward, backend, model, size) for forward in forwards)
+        slopes = next((s for s in working if _gives_gradients(s, image)), None)
+    return replace(scoring, slopes=slopes, clean_batch_size=size if on_gpu else 1)
+
+
+def _gives_gradients(slopes: Slopes, image: Pixels) -> bool:
+    try:
+        return bool(slopes([(image, SlopeAt({}, Goal(0)))]))
+    except RuntimeError:
+        return False
+
+
+class _Builder:
+    def __init__(
+        self,
+        model: Model,
+        backend: TorchBackend,
+        image: Pixels,
+        options: ScoringOptions,
+        plain: Scoring,
+    ) -> None:
+        self._model, self._backend, self._options, self._plain = model, backend, options, plain
+        self._check = SelfCheck(model, image)
+
+    def fastest(self, graph: Graph, attacks: Sequence[Attack]) -> Scoring:
+        like, options = self._backend.like, self._options
+        folded = DenseNetwork(graph, like, options.batch_size)
+        dense = self._evaluator(folded)
+        suited = [attack.sets_one_pixel_at_a_time for attack in attacks]
+        forced = options.evaluator == "cone"
+        why_not = "these attacks set several pixels at once"
+        if any(suited) or forced:
+            cone = ConeNetwork(graph, like, options.batch_size)
+            share = cone.cost / folded.cost
+            stop = f"; dense from {cone.stopped_at} on" if cone.stopped_at else ""
+            if share <= 1 - _WORTHWHILE or forced:
+                if not all(suited):
+                    self._check.require(dense, "folded graph")
+                evaluator = ConeEvaluator(cone, self._backend, self._model.as_logits, dense)
+                error = self._check.require(evaluator, "cone")
+                reason = f"a pixel's cone is {share:.0%} of the work{stop}; {error}"
+                return replace(self._plain, evaluator=evaluator, name="cone", reason=reason)
+            why_not = f"a pixel reaches nearly all of the model's work{stop}"
+        error = self._check.require(dense, "folded graph")
+        return replace(self._plain, evaluator=dense, reason=f"{why_not}; folded graph {error}")
+
+    def _evaluator(self, network: DenseNetwork) -> Evaluator:
+        return DenseEvaluator(
+            self._logits(network), network.batch_size, self._plain.evaluator.slots
+        )
+
+    def _logits(self, network: DenseNetwork) -> Callable[[Pixels], Floats]:
+        def logits(images: Pixels) -> Floats:
+            with self._backend.evaluating(), torch.inference_mode():
+                batch = np.repeat(images, 2, axis=0) if len(images) == 1 else images
+                raw = network(self._backend.to_tensor(batch)).reshape(len(batch), -1)
+            return self._model.as_logits(to_numpy(raw[: len(images)]))
+
+        return logits

@@ -1,0 +1,6 @@
+"""One adapter for each source of models, all giving a `Model`."""
+
+from pixelaudit.models.loading import load_model
+from pixelaudit.models.model import Model
+
+__all__ = ["Model", "load_model"]

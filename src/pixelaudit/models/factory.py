@@ -1,0 +1,47 @@
+"""`file.py:factory`: a function or class in the user's own file that builds the model."""
+
+import importlib.util
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+from pixelaudit.core.errors import InputError, one_line
+
+
+def call_factory(text: str, forms: str) -> Any:
+    file, _, name = text.rpartition(":")
+    if text.endswith(".py"):
+        raise InputError(f"name the function that builds the model: {text}:FUNCTION")
+    if not file.endswith(".py"):
+        raise InputError(f"cannot load {text!r}: {forms}")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"{path} does not exist")
+    # As when it is run as a script, the file can import its neighbours.
+    folder = str(path.resolve().parent)
+    sys.path.insert(0, folder)
+    try:
+        namespace = _execute(path)
+        if name not in namespace:
+            home = namespace["__name__"]
+            own = [key for key, item in namespace.items() if getattr(item, "__module__", 0) == home]
+            raise InputError(f"{path} has no {name!r}; it defines: {', '.join(own) or 'nothing'}")
+        factory = namespace[name]
+        is_built = hasattr(factory, "state_dict") and not isinstance(factory, type)
+        return factory if is_built else factory()
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{text} failed: {one_line(error)}") from error
+    finally:
+        sys.path.remove(folder)
+
+
+def _execute(path: Path) -> dict[str, Any]:
+    # A name of its own, so that a file called `model.py` or `json.py` hides nothing.
+    spec = importlib.util.spec_from_file_location(f"pixelaudit_model_{uuid.uuid4().hex}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return vars(module)

@@ -1,0 +1,88 @@
+"""A classifier of 8-bit images, whatever is behind it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.classes import Classes
+from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.core.framing import Framing
+from pixelaudit.models.outputs import OutputKind, detect_kind, to_logits, unwrap
+
+
+@dataclass(frozen=True)
+class Model:
+    """What `load_model` returns. `calibrated` fills in all that was left unsaid."""
+
+    backend: Callable[[Pixels], Any]
+    name: str
+    framing: Framing = field(default_factory=Framing)
+    classes: Classes | None = None
+    output: OutputKind | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # recorded with each run
+    smallest_batch: int = 1
+    is_random: bool = False
+
+    def raw(self, images: Pixels) -> Floats:
+        """The model's own outputs for uint8 (N, H, W, C) images, a row for each."""
+        # Always a copy: the model may write into it.
+        batch = np.repeat(images, self.smallest_batch if len(images) == 1 else 1, axis=0)
+        try:
+            scores = np.asarray(unwrap(self.backend(batch)))
+        except Exception as error:
+            raise ModelError(one_line(error)) from error
+        rows = np.atleast_1d(scores.squeeze())
+        has_rows = len(batch) == 1 or len(rows) == len(batch)
+        if scores.dtype.kind not in "biuf" or rows.ndim > min(2, len(batch)) or not has_rows:
+            raise ModelError(
+                f"it returned {scores.dtype} of shape {scores.shape} for {len(batch)} images, "
+                "and not a row of scores for each"
+            )
+        rows = rows.reshape(len(batch), -1)[: len(images)]
+        if rows.dtype.kind != "f" and rows.shape[1] == 1:
+            raise ModelError("it returned class numbers, and not a score for each class")
+        return rows.astype(np.result_type(rows.dtype, np.float32))
+
+    def logits(self, images: Pixels) -> Floats:
+        return self.as_logits(self.raw(images))
+
+    def as_logits(self, raw: Floats) -> Floats:
+        return to_logits(raw, self.output or "logits")
+
+    def calibrated(self, image: Pixels) -> "Model":
+        """Try the model on an image of the size it will get, and learn what it returns."""
+        height, width, channels = image.shape
+        noise = np.random.default_rng(0).integers(256, size=image.shape, dtype=np.uint8)
+        probes = np.stack([image, image, noise, np.zeros_like(image), np.full_like(image, 255)])
+        try:
+            raw = self.raw(probes)
+        except ModelError as error:
+            kind = "grey" if channels == 1 else "colour"
+            raise InputError(
+                f"{self.name} fails on {height}x{width} {kind} images; is that its size? ({error})"
+            ) from error
+        if np.isnan(raw[0]).any():
+            raise InputError(f"{self.name} returns NaN for the first image: check its weights")
+        count = max(2, raw.shape[1])
+        if self.classes is not None and self.classes.count != count:
+            raise InputError(
+                f"{self.name} has {count} classes, but {self.classes.count} names were given"
+            )
+        return replace(
+            self,
+            framing=replace(self.framing, size=(height, width), channels=channels),
+            classes=self.classes or Classes(count),
+            output=self.output or detect_kind(raw),
+            smallest_batch=self._smallest_batch(image, raw.shape[1]),
+            is_random=not np.allclose(raw[0], raw[1], rtol=1e-3, atol=1e-4),
+        )
+
+    def _smallest_batch(self, image: Pixels, outputs: int) -> int:
+        """A bare `squeeze()` makes many models fail on a batch of one."""
+        try:
+            return 1 if self.raw(image[None]).shape[1] == outputs else 2
+        except ModelError:
+            return 2

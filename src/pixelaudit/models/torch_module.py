@@ -1,0 +1,137 @@
+"""A `torch.nn.Module` with its preprocessing. The module is used as found and left so."""
+
+import copy
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.framing import Framing
+from pixelaudit.models.model import Model
+from pixelaudit.models.outputs import unwrap
+from pixelaudit.models.weights import load_weights
+
+
+class TorchBackend:
+    def __init__(
+        self, module: torch.nn.Module, mean: list[float], std: list[float], scale: float, bgr: bool
+    ) -> None:
+        self.module, self._scale, self._bgr = module, scale, bgr
+        tensors = itertools.chain(module.parameters(), module.buffers())
+        # An empty tensor with the dtype and device that the module computes in.
+        self.like = next((t for t in tensors if t.is_floating_point()), torch.empty(0)).new_empty(0)
+        self._mean, self._std = (self.like.new_tensor(v).view(-1, 1, 1) for v in (mean, std))
+
+    def to_tensor(self, images: Pixels) -> torch.Tensor:
+        """Floats (N, C, H, W) on the 0..255 scale, with channels last in memory."""
+        return torch.from_numpy(images).to(self.like.device).permute(0, 3, 1, 2).to(self.like.dtype)
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Preprocessing and module together. Call it within `evaluating`."""
+        inputs = (pixels.flip(1) if self._bgr else pixels) / (255 / self._scale)
+        scores: torch.Tensor = unwrap(self.module((inputs - self._mean) / self._std))
+        return scores
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        modes = [(part, part.training) for part in self.module.modules()]
+        training = any(mode for _, mode in modes)
+        try:
+            if training:
+                self.module.eval()
+            with true_float32(self.like.device):
+                yield
+        finally:
+            for part, mode in modes if training else ():
+                part.training = mode
+
+    def __call__(self, images: Pixels) -> Floats:
+        with self.evaluating(), torch.no_grad():
+            pixels = self.to_tensor(images).clone(memory_format=torch.contiguous_format)
+            return to_numpy(torch.as_tensor(self.forward(pixels)))
+
+
+def to_numpy(scores: torch.Tensor) -> Floats:
+    is_half = scores.dtype in (torch.float16, torch.bfloat16)
+    return (scores.float() if is_half else scores).numpy(force=True)
+
+
+@contextmanager
+def true_float32(device: torch.device) -> Iterator[None]:
+    """On a GPU, convolutions keep only ten bits of each number unless told otherwise."""
+    backends: Any = torch.backends
+    kinds = [backends.cudnn.conv, backends.cuda.matmul] if device.type == "cuda" else []
+    before = [kind.fp32_precision for kind in kinds]
+    try:
+        for kind in kinds:
+            kind.fp32_precision = "ieee"
+        yield
+    finally:
+        for kind, precision in zip(kinds, before, strict=True):
+            kind.fp32_precision = precision
+
+
+def wrap_module(
+    module: torch.nn.Module,
+    name: str,
+    framing: Framing,
+    preprocessing: Mapping[str, Any],
+    weights: str | os.PathLike[str] | None,
+    device: str,
+    is_ours: bool,
+) -> Model:
+    """`is_ours` says that we built the module. Anyone else's is copied before it is changed."""
+    target = _device(device, is_ours)
+    moves = target is not None and any(t.device != target for t in module.state_dict().values())
+    if not is_ours and (moves or weights is not None):
+        module = copy.deepcopy(module)
+    if weights is not None:
+        load_weights(module, weights)
+    if moves:
+        module.to(target)
+    if is_ours:
+        module.eval()
+
+    scale, bgr = float(preprocessing.get("scale", 1)), bool(preprocessing.get("bgr"))
+    mean = _per_channel("mean", preprocessing.get("mean", 0), framing.channels)
+    std = _per_channel("std", preprocessing.get("std", 1), framing.channels)
+    if min(std) <= 0 or not 0 < scale < np.inf:
+        raise InputError("std and scale must be above zero")
+    if "scale" not in preprocessing and max(mean) > 1:
+        raise InputError(f"mean {mean} is not on the 0..1 scale; for 0..255, add --scale 255")
+    if max(len(mean), len(std)) == 3:
+        framing = replace(framing, channels=3)
+    backend = TorchBackend(module, mean, std, scale, bgr)
+    settings = {"mean": mean, "std": std, "scale": scale, "bgr": bgr}
+    return Model(backend, name, framing, settings=settings | {"device": str(backend.like.device)})
+
+
+def _device(device: str, is_ours: bool) -> torch.device | None:
+    if device == "auto":
+        return _device("cuda", is_ours) if is_ours and torch.cuda.is_available() else None
+    kind, _, number = device.partition(":")
+    if device == "cpu":
+        return torch.device("cpu")
+    if kind != "cuda" or not (number or "0").isdecimal():
+        raise InputError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}")
+    if int(number or 0) >= torch.cuda.device_count():
+        raise InputError(f"there is no {device} device here")
+    return torch.device("cuda", int(number) if number else torch.cuda.current_device())
+
+
+def _per_channel(name: str, given: Any, channels: int | None) -> list[float]:
+    try:
+        values = np.asarray(given, dtype=float).ravel()
+    except (TypeError, ValueError):
+        values = np.empty(0)
+    if len(values) not in (1, channels or 3) or not np.isfinite(values).all():
+        wanted = "one number" if channels == 1 else "one number or three"
+        raise InputError(f"{name} must be {wanted}, not {given!r}")
+    return [float(value) for value in values]

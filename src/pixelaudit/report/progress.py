@@ -1,0 +1,55 @@
+"""Progress on stderr: a live bar in a terminal, and a line now and then in a log."""
+
+import time
+from datetime import timedelta
+from types import TracebackType
+
+from rich.progress import BarColumn, Progress, TextColumn
+
+from pixelaudit.report.text import plain_console
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class ProgressDisplay:
+    def __init__(self, searches: int, enabled: bool) -> None:
+        self._searches = searches
+        self._console = plain_console(stderr=True, quiet=not enabled, soft_wrap=True)
+        self._live = enabled and (self._console.is_terminal or self._console.is_jupyter)
+        self._bar = Progress(
+            BarColumn(24),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("starting", total=searches)
+        self._started = self._last_line = time.monotonic()
+
+    def say(self, text: str) -> None:
+        self._console.print(text)
+
+    def __enter__(self) -> "ProgressDisplay":
+        self._started = self._last_line = time.monotonic()
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def update(self, finished: int, under_way: float, fooled: int) -> None:
+        """`under_way` adds up the running searches, each as the share of its budget spent."""
+        now, done = time.monotonic(), finished + under_way
+        text = f"{finished:,}/{self._searches:,} done, {fooled:,} fooled"
+        if 0 < done and finished < self._searches:
+            left = (now - self._started) * (self._searches - done) / done
+            text += f", about {timedelta(seconds=round(left))} remaining"
+        self._bar.update(self._task, completed=done, description=text)
+        due = now - self._last_line >= _SECONDS_BETWEEN_LINES or finished == self._searches
+        if due and not self._live:
+            self.say(text)
+            self._last_line = now

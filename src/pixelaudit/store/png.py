@@ -1,0 +1,26 @@
+"""Lossless pictures of uint8 (H, W, C) arrays."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from pixelaudit.core.arrays import Pixels
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    png = io.BytesIO()
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.save(png, "PNG", compress_level=1)
+    return png.getvalue()
+
+
+def write_png(path: Path, pixels: Pixels) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encode_png(pixels))
+
+
+def read_png(path: Path) -> Pixels:
+    with Image.open(path, formats=["PNG"]) as image:
+        return np.atleast_3d(np.array(image))

@@ -1,0 +1,82 @@
+"""Reads a run folder, finished or not."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.outcome import Example, Outcome, Sample, Status, pixel_changes
+from pixelaudit.store.png import read_png
+from pixelaudit.store.schema import DATABASE, FORMAT_VERSION, AttackRecord, RunInfo
+
+_OUTCOMES = """
+SELECT s.*, a.text, o.status, o.queries, o.gradients, o.target, o.margin, o.reason, o.history,
+    e.prediction, e.confidence, e.path, e.clean_path
+FROM outcomes o JOIN samples s ON s.id = o.sample JOIN attacks a ON a.id = o.attack
+    LEFT JOIN examples e USING (attack, sample)
+WHERE ?1 IS NULL OR a.text = ?1
+ORDER BY o.attack, o.sample, e.rank
+"""
+
+
+class RunReader:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        if not (folder / DATABASE).is_file():
+            raise InputError(f"{folder} is not a run: it has no {DATABASE}")
+        [(version,)] = self.rows("PRAGMA user_version")
+        if version != FORMAT_VERSION:
+            problem = "needs a newer pixelaudit" if version > FORMAT_VERSION else "is not a run"
+            raise InputError(f"{folder} {problem}: its format is {version}, not {FORMAT_VERSION}")
+        self.info = RunInfo(
+            **{key: json.loads(text) for key, text in self.rows("SELECT * FROM info")}
+        )
+        self.attacks = [AttackRecord(*row[1:]) for row in self.rows("SELECT * FROM attacks")]
+
+    def rows(self, query: str, *parameters: Any) -> Iterator[tuple[Any, ...]]:
+        address = (self.folder / DATABASE).as_uri() + "?mode=ro"
+        try:
+            with closing(sqlite3.connect(address, uri=True)) as db:
+                yield from db.execute(query, parameters)
+        except sqlite3.DatabaseError as error:
+            raise InputError(f"cannot read {self.folder / DATABASE}: {error}") from error
+
+    def outcomes(self, of_attack: str | None = None) -> Iterator[Outcome]:
+        """For each attack, in input order. Pictures are read as the iteration reaches them."""
+        for head, rows in groupby(self.rows(_OUTCOMES, of_attack), key=lambda row: row[:-4]):
+            attack, status, queries, gradients, target, margin, reason, history = head[6:]
+            yield Outcome(
+                Sample(*head[:6]),
+                attack,
+                Status(status),
+                queries,
+                gradients,
+                target,
+                margin,
+                reason,
+                examples=tuple(self._example(*row[-4:]) for row in rows if row[-1] is not None),
+                history=tuple(json.loads(history)),
+            )
+
+    def errors(self, limit: int) -> list[tuple[Any, ...]]:
+        """The names of the first images that ended in an error, each with the reason."""
+        query = (
+            "SELECT name, reason FROM outcomes JOIN samples ON id = sample"
+            " WHERE status = 'error' GROUP BY sample LIMIT ?"
+        )
+        return list(self.rows(query, limit))
+
+    def file(self, path: str) -> Path:
+        """A file that the store names. A run from someone else cannot point outside itself."""
+        file = (self.folder / path).resolve()
+        if not file.is_relative_to(self.folder) or not file.is_file():
+            raise InputError(f"{self.folder} lacks its file {path}")
+        return file
+
+    def _example(self, prediction: int, confidence: float, path: str, clean_path: str) -> Example:
+        image, clean = read_png(self.file(path)), read_png(self.file(clean_path))
+        return Example(prediction, confidence, pixel_changes(clean, image), image, clean, path)

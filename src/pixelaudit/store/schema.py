@@ -1,0 +1,84 @@
+"""The format of a run folder. Any change to it needs a new version and a migration."""
+
+from dataclasses import dataclass
+from typing import Any
+
+FORMAT_VERSION = 1
+DATABASE = "run.sqlite"
+
+TABLES = """
+CREATE TABLE info (key TEXT PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE attacks (
+    id INTEGER PRIMARY KEY,
+    text TEXT NOT NULL UNIQUE,
+    pixels INTEGER,
+    target TEXT,
+    queries INTEGER NOT NULL,
+    evaluator TEXT NOT NULL
+);
+CREATE TABLE samples (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL,
+    label INTEGER,
+    prediction INTEGER,
+    confidence REAL,
+    digest TEXT
+);
+CREATE TABLE outcomes (
+    attack INTEGER NOT NULL REFERENCES attacks,
+    sample INTEGER NOT NULL REFERENCES samples,
+    status TEXT NOT NULL,
+    queries INTEGER NOT NULL,
+    gradients INTEGER NOT NULL,
+    target INTEGER,
+    margin REAL,
+    reason TEXT NOT NULL,
+    history TEXT NOT NULL,
+    PRIMARY KEY (attack, sample)
+);
+CREATE TABLE examples (
+    attack INTEGER NOT NULL,
+    sample INTEGER NOT NULL,
+    rank INTEGER NOT NULL,
+    prediction INTEGER NOT NULL,
+    confidence REAL NOT NULL,
+    pixels INTEGER NOT NULL,
+    path TEXT NOT NULL,
+    clean_path TEXT NOT NULL,
+    PRIMARY KEY (attack, sample, rank),
+    FOREIGN KEY (attack, sample) REFERENCES outcomes
+);
+"""
+
+
+@dataclass(frozen=True)
+class AttackRecord:
+    text: str
+    pixels: int | None  # None when it looks for the fewest
+    target: str | None
+    queries: int  # the cap for each image and target
+    evaluator: str
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    model: str
+    model_settings: dict[str, Any]
+    size: list[int]  # height, width, channels
+    classes: int
+    class_names: list[str]
+    output: str
+    data: str
+    images: int  # how many the run set out to audit
+    labels: str  # "given" or "predicted"
+    seed: int
+    evaluator: str
+    evaluator_reason: str
+    precision: str
+    notes: list[str]
+    versions: dict[str, str]
+    started: str
+    seconds: float | None = None  # None until the run has finished
+
+    def class_name(self, index: int) -> str:
+        return self.class_names[index] if self.class_names else str(index)
