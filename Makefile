@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint peers
 
 demo: .venv/installed
 	$(BIN)/pixelaudit demo
@@ -18,4 +18,14 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+peers: .venv-peers/installed
+
+# The same PyTorch as ours, so that both sides run the same kernels.
+.venv-peers/installed: .venv/installed benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet $$($(BIN)/pip freeze | grep -iE '^(torch|torchvision|timm|scipy)==') 'setuptools<80' wheel
+	.venv-peers/bin/pip install --quiet --no-build-isolation visdom
+	.venv-peers/bin/pip install --quiet --no-deps --requirement benchmarks/peers.txt
 	touch $@

@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from pixelaudit import attacks
     from pixelaudit.api.audit import audit
+    from pixelaudit.api.pixel_map import PixelMap, pixel_map
     from pixelaudit.api.result import Result, open_run
     from pixelaudit.core.errors import InputError, ModelError
     from pixelaudit.core.outcome import Example, Outcome, Status
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that `--help` waits for none of them.
 _HOMES = {
     "audit": "api.audit",
+    "PixelMap": "api.pixel_map",
+    "pixel_map": "api.pixel_map",
     "Result": "api.result",
     "open_run": "api.result",
     "InputError": "core.errors",
@@ -32,12 +35,14 @@ __all__ = [
     "Model",
     "ModelError",
     "Outcome",
+    "PixelMap",
     "Result",
     "Status",
     "attacks",
     "audit",
     "load_model",
     "open_run",
+    "pixel_map",
 ]
 
 

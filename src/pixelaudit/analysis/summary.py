@@ -97,7 +97,8 @@ def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
 def _accuracy_by_pixels(run: RunReader) -> dict[int, Rate]:
     # An image that nothing could attack says nothing about robustness, so it is left out.
     [(total, right)] = run.rows(
-        "SELECT count(DISTINCT sample), count(DISTINCT CASE WHEN status != 'already_wrong' THEN sample END)"
+        "SELECT count(DISTINCT sample),"
+        " count(DISTINCT CASE WHEN status != 'already_wrong' THEN sample END)"
         " FROM outcomes WHERE status IN ('fooled', 'not_found', 'already_wrong')"
     )
     fewest = Counter(n for (n,) in run.rows("SELECT min(pixels) FROM examples GROUP BY sample"))
@@ -123,6 +124,7 @@ def _findings(info: RunInfo, images: int, clean: Rate, attacks: list[AttackSumma
     for summary in attacks:
         if skipped := summary.statuses[Status.SKIPPED]:
             notes.append(
-                f"{summary.attack.text} skipped {skipped} of the images: their true class is the target."
+                f"{summary.attack.text} skipped {skipped} of the images: "
+                "their true class is the target."
             )
     return notes

@@ -16,9 +16,9 @@ ATTACKS = ("pixel-grad:pixels=min",)
 def photographs() -> Dataset:
     """Those whose subject is among ImageNet's classes."""
     photos = {
-        "cat": data.chelsea(),  # type: ignore[no-untyped-call]
-        "coffee": data.coffee(),  # type: ignore[no-untyped-call]
-        "motorcycle": data.stereo_motorcycle()[0],  # type: ignore[no-untyped-call]
+        "cat": data.chelsea(),
+        "coffee": data.coffee(),
+        "motorcycle": data.stereo_motorcycle()[0],
     }
     return Dataset("scikit-image's photographs", list(photos), list(photos.values()).__getitem__, 3)
 

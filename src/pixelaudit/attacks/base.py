@@ -43,14 +43,14 @@ class Task:
 
 
 class Attack(BaseModel):
-    """`target` is a class index or name, "random" or "all". `queries` caps each image and target."""
+    """`target` is a class, "random" or "all". `queries` caps each image and target."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     name: ClassVar[str]
     needs_gradients: ClassVar[bool] = False
 
-    target: int | str | None = Field(None, union_mode="left_to_right")
-    queries: int | None = Field(None, ge=1, le=MAX_QUERIES)
+    target: int | str | None = Field(default=None, union_mode="left_to_right")
+    queries: int | None = Field(default=None, ge=1, le=MAX_QUERIES)
 
     def __init__(self, /, **options: Any) -> None:
         try:
@@ -67,12 +67,10 @@ class Attack(BaseModel):
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
         problem = error.errors()[0]
-        if not problem["loc"]:
-            return f"{cls.name}: {problem['msg'].removeprefix('Value error, ')}"
-        option = problem["loc"][0]
+        option, message = problem["loc"][0], problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
             return f"{cls.name} has no option {option!r}; it has {', '.join(cls.option_names())}"
-        return f"{cls.name}: {option}={problem['input']}: {problem['msg'].removeprefix('Value error, ')}"
+        return f"{cls.name}: {option}={problem['input']}: {message}"
 
     @classmethod
     def option_names(cls) -> list[str]:
@@ -121,7 +119,7 @@ class Attack(BaseModel):
 class FixedPixelAttack(Attack):
     """An attack that may change up to `pixels` positions."""
 
-    pixels: int = Field(1, ge=1)
+    pixels: int = Field(default=1, ge=1)
 
     @property
     def max_pixels(self) -> int:

@@ -21,12 +21,12 @@ class DifferentialEvolution(FixedPixelAttack):
 
     name: ClassVar[str] = "de"
 
-    population: int = Field(400, ge=4, le=100_000)
-    generations: int = Field(100, ge=0)
-    scale: float = Field(0.5, gt=0, le=2)
+    population: int = Field(default=400, ge=4, le=100_000)
+    generations: int = Field(default=100, ge=0)
+    scale: float = Field(default=0.5, gt=0, le=2)
     stop: Literal["label", "confidence", "never"] = "label"
-    target_above: float = Field(0.9, gt=0, lt=1)
-    label_below: float = Field(0.05, gt=0, lt=1)
+    target_above: float = Field(default=0.9, gt=0, lt=1)
+    label_below: float = Field(default=0.05, gt=0, lt=1)
 
     def default_queries(self, shape: Shape) -> int:
         return self.population * (self.generations + 1)

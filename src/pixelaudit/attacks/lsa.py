@@ -19,11 +19,11 @@ class LocalSearch(FixedPixelAttack):
 
     name: ClassVar[str] = "lsa"
 
-    pixels: int = Field(750, ge=1)
-    rounds: int = Field(150, ge=1)
-    per_round: int = Field(5, ge=1)
-    radius: int = Field(5, ge=0)
-    factor: float = Field(1.5, gt=0, le=2)
+    pixels: int = Field(default=750, ge=1)
+    rounds: int = Field(default=150, ge=1)
+    per_round: int = Field(default=5, ge=1)
+    radius: int = Field(default=5, ge=0)
+    factor: float = Field(default=1.5, gt=0, le=2)
 
     def default_queries(self, shape: Shape) -> int:
         positions = shape[0] * shape[1]

@@ -20,7 +20,7 @@ class SparseRS(FixedPixelAttack):
 
     name: ClassVar[str] = "sparse-rs"
 
-    p_init: float | None = Field(None, gt=0, le=1)
+    p_init: float | None = Field(default=None, gt=0, le=1)
 
     def default_queries(self, shape: Shape) -> int:
         return 2000

@@ -98,6 +98,45 @@ def run(
     return _present(result, as_json)
 
 
+@app.command("map")
+def map_(
+    model: o.ModelSource,
+    image: Annotated[Path, Argument(help="One image.")],
+    out: o.Out = None,
+    stride: Annotated[
+        int | None,
+        Option(metavar="N", help="Probe every Nth row and column. Default: up to 1,024 positions."),
+    ] = None,
+    as_json: o.Json = False,
+    size: o.Size = None,
+    mean: o.Mean = None,
+    std: o.Std = None,
+    scale: o.Scale = None,
+    bgr: o.Bgr = False,
+    channels: o.Channels = None,
+    weights: o.Weights = None,
+    classes: o.ClassNames = None,
+    output: o.Output = None,
+    device: o.Device = "auto",
+    evaluator: o.EvaluatorName = "auto",
+) -> None:
+    """Draw where one pixel does most harm to an image, and towards which class."""
+    from pixelaudit.data import open_data
+    from pixelaudit.store import refuse_used_folder
+
+    folder = out or _new_folder("map")
+    refuse_used_folder(folder)
+    dataset = open_data(image)
+    with redirect_stdout(sys.stderr):
+        loaded = o.model_from(
+            model, mean, std, classes, size=size, scale=scale, bgr=bgr, channels=channels,
+            weights=weights, output=output, device=device,
+        )  # fmt: skip
+        harm = pixelaudit.pixel_map(loaded, dataset, stride=stride, evaluator=cast(Any, evaluator))
+    picture, facts = harm.save(folder), harm.as_dict()
+    print(json.dumps({"picture": str(picture), **facts}) if as_json else f"{harm}\nMap: {picture}")
+
+
 @app.command()
 def demo(out: o.Out = None, as_json: o.Json = False) -> int:
     """Find the fewest pixels that fool ResNet-18 on sample photographs."""

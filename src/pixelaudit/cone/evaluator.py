@@ -37,12 +37,12 @@ class ConeEvaluator:
         self._network, self._backend = network, backend
         self._as_logits, self._dense = as_logits, dense
         self._bases: dict[int, _Base] = {}
-        self.slots, self.batch_size = network.slots, network.batch_size
+        self.slots, self.batch_size = min(network.slots, dense.slots), network.batch_size
 
     def score(self, requests: Sequence[Request]) -> list[Floats]:
         ours = [request for request in requests if request.candidates.positions.shape[1] == 1]
         others = [request for request in requests if request.candidates.positions.shape[1] > 1]
-        answers = {}
+        answers: dict[int, Floats] = {}
         for group, score in ((ours, self._score_cones), (others, self._dense.score)):
             if group:
                 answers.update(zip((request.slot for request in group), score(group), strict=True))
@@ -70,7 +70,7 @@ class ConeEvaluator:
         columns = torch.from_numpy(table.T.copy()).to(like.device)
         steps = len(table) // BATCH_STEP
         batches = -(-len(table) // self.batch_size)
-        for part in columns.split(-(-steps // batches) * BATCH_STEP, dim=1):
+        for part in torch.split(columns, -(-steps // batches) * BATCH_STEP, dim=1):
             yield Batch(*part[:3]), part[3:].T.to(like.dtype)
 
     def _rebase(self, requests: Sequence[Request]) -> None:
@@ -78,7 +78,7 @@ class ConeEvaluator:
         network = self._network
         fresh: dict[int, Pixels] = {}
         moves: dict[int, list[tuple[int, Colour]]] = {}
-        for slot, clean, candidates, _ in requests:
+        for slot, clean, _, candidates, _ in requests:
             old, new = self._bases.get(slot), dict(candidates.base)
             if old is not None and old.clean is clean:
                 steps = _difference(clean, old.edit, new)

@@ -1,6 +1,5 @@
 """Convolution and pooling as objects, so that their geometry can be read and changed."""
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,6 +9,9 @@ import torch
 from torch.nn import functional
 
 from pixelaudit.cone import toom_cook
+
+# The direct kernel runs nearer its peak, so on paper tiling must win clearly.
+_TILING_MUST_COST = 0.7
 
 
 class Footprint(NamedTuple):
@@ -102,17 +104,17 @@ def fastest_conv(
     weight = conv.weight
     if weight.is_cuda or weight.element_size() < 4 or conv.groups > 1 or not conv.has_unit_stride:
         return conv, direct
-    choices = itertools.product(
-        *(
-            toom_cook.tilings(length, step.kernel, step.dilation, step.padding)
-            for length, step in zip(size, conv.footprints, strict=True)
-        )
+    down, across = (
+        toom_cook.tilings(length, step.kernel, step.dilation, step.padding)
+        for length, step in zip(size, conv.footprints, strict=True)
     )
     costs = {
-        pair: toom_cook.cost(*pair, weight.shape[1], weight.shape[0], batch) for pair in choices
+        (rows, columns): toom_cook.cost(rows, columns, weight.shape[1], weight.shape[0], batch)
+        for rows in down
+        for columns in across
     }
     best = min(costs, key=costs.__getitem__, default=None)
-    if best is None or costs[best] > 0.85 * direct:
+    if best is None or costs[best] > _TILING_MUST_COST * direct:
         return conv, direct
     return TiledConv(toom_cook.ToomCookConv(weight, *best, workspace), conv.bias), costs[best]
 
@@ -150,3 +152,7 @@ def affine(input: torch.Tensor, scale: torch.Tensor, shift: torch.Tensor) -> tor
 
 def global_mean(input: torch.Tensor) -> torch.Tensor:
     return input.mean((2, 3), keepdim=True)
+
+
+def cast(input: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return input.to(dtype) if input.is_floating_point() else input

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pixelaudit.cone.graph import Node, leaves
-from pixelaudit.cone.layers import Conv, affine
+from pixelaudit.cone.layers import Conv, affine, cast
 from pixelaudit.cone.tables import Axes
 from pixelaudit.core.arrays import Ints
 
@@ -36,7 +36,7 @@ def axes_after(node: Node, axes: Axes) -> Axes | None:
     from_end = (axes[0] - rank, axes[1] - rank)
     if isinstance(node.op, Conv):
         return axes if node.op.is_pointwise and axes == (2, 3) else None
-    if node.op is affine or name in _POINTWISE or _is_tagged_pointwise(node):
+    if node.op in (affine, cast) or name in _POINTWISE or _is_tagged_pointwise(node):
         constants = (leaf for leaf in leaves(args) if isinstance(leaf, torch.Tensor))
         uniform = all(_is_uniform(constant, (-rank, *from_end)) for constant in constants)
         return axes if uniform and len(node.shape) == rank else None

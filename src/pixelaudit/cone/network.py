@@ -12,6 +12,8 @@ from pixelaudit.cone.tables import Batch
 
 # Bytes in a batch's largest tensor. On a CPU it should stay in cache; a GPU wants work.
 _CPU_TENSOR_BYTES, _GPU_TENSOR_BYTES = 8 * 2**20, 512 * 2**20
+# The C allocator gives anything larger fresh pages each time, and page faults are slow.
+_REUSED_BYTES = 31 * 2**20
 _CONE_BATCH = 64
 # Kernels are compiled for each batch size, and round differently for the very smallest.
 BATCH_STEP = 8
@@ -19,8 +21,10 @@ _CPU_CACHE_BYTES, _GPU_CACHE_BYTES = 400 * 2**20, 4 * 2**30
 
 
 def batch_size(numbers_per_image: float, like: torch.Tensor, least: int) -> int:
+    """`least` is how many images it takes to make fetching the weights worth while."""
     budget = _GPU_TENSOR_BYTES if like.is_cuda else _CPU_TENSOR_BYTES
-    fitting = max(budget / like.element_size() / numbers_per_image, least)
+    size = like.element_size() * numbers_per_image
+    fitting = max(budget / size, min(least, _REUSED_BYTES / size), 1)
     return min(2 ** int(math.log2(fitting)), 8192 if like.is_cuda else 1024)
 
 
@@ -72,7 +76,7 @@ class ConeNetwork:
         fitting = budget // (sum(sizes) * like.element_size())
         self.slots = max(2, min(fitting, 1024 if like.is_cuda else 64))
         for table in plan.tables.values():
-            table.allocate(self.slots, self.batch_size + BATCH_STEP, like)
+            table.reserve(self.slots, self.batch_size + BATCH_STEP)
 
     def fill(self, slots: Sequence[int], images: torch.Tensor) -> None:
         """Make `images` (N, C, H, W) the base images of `slots`."""

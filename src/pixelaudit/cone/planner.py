@@ -91,7 +91,7 @@ class Planner:
                 return self._global_mean(node)
             if (sources := locality.rearrangement(node)) is not None:
                 return self._rearrange(node, sources)
-        if node.name not in ("", "flatten", "reshape"):
+        if node.name not in ("", "flatten", "reshape") and all(map(self._cones.get, node.inputs)):
             self.stopped_at = self.stopped_at or node
         return None
 

@@ -35,19 +35,20 @@ class Table:
         self.height, self.width = (shape[axis] for axis in axes)
         self.cell = tuple(size for dim, size in enumerate(shape) if dim not in (0, *axes))
         self.spare_per_candidate = 0
-        self.spare_start = 0
+        self.spare_start = self._length = 0
         self.rows = torch.empty(0)
 
     @property
     def numbers_per_image(self) -> int:
         return self.height * self.width * math.prod(self.cell)
 
-    def allocate(self, slots: int, candidates: int, like: torch.Tensor) -> None:
+    def reserve(self, slots: int, candidates: int) -> None:
         self.spare_start = 1 + slots * self.height * self.width
-        spare = candidates * self.spare_per_candidate
-        self.rows = like.new_empty((self.spare_start + spare, *self.cell))
+        self._length = self.spare_start + candidates * self.spare_per_candidate
 
     def store(self, slots: Sequence[int], maps: torch.Tensor) -> None:
+        if not len(self.rows):
+            self.rows = maps.new_empty((self._length, *self.cell))
         images = self.rows[1 : self.spare_start].view(-1, self.height, self.width, *self.cell)
         for slot, cells in zip(slots, maps.movedim(self.axes, (1, 2)), strict=False):
             images[slot] = cells

@@ -70,7 +70,7 @@ class Tiling:
                 if 0 <= index - cropped < self.outputs:
                     collect[tile, :, index - cropped] = coefficients[term]
         # Networks correlate, so the kernel's coefficients are its weights reversed.
-        return spread, _evaluation(self.points, self.kernel)[:, ::-1].copy(), collect
+        return spread, _evaluation(self.points, self.kernel)[:, ::-1], collect
 
 
 def tilings(length: int, kernel: int, dilation: int, padding: int) -> list[Tiling]:
@@ -108,17 +108,20 @@ class ToomCookConv:
         self, weight: torch.Tensor, rows: Tiling, columns: Tiling, workspace: Workspace
     ) -> None:
         self.rows, self.columns, self.workspace = rows, columns, workspace
-        spread_y, kernel_y, collect_y = map(weight.new_tensor, rows.matrices())
-        spread_x, kernel_x, collect_x = map(weight.new_tensor, columns.matrices())
+        spread_y, kernel_y, collect_y = rows.matrices()
+        spread_x, kernel_x, collect_x = columns.matrices()
         # Rows go by tile and then point, columns by point and then tile: the points of one row
         # of tiles then lie together, and each point's tiles form one matrix.
-        self._spread_y = spread_y.flatten(0, 1)
-        self._collect_y = collect_y.flatten(0, 1).T.contiguous()
-        self._spread_x = spread_x.transpose(0, 1).flatten(0, 1).expand(rows.products, -1, -1)
-        self._collect_x = (
-            collect_x.permute(2, 1, 0).flatten(1).contiguous().expand(rows.products, -1, -1)
-        )
-        self._kernel_to_points, self._taps = torch.kron(kernel_y, kernel_x), weight
+        spread_x, collect_x = spread_x.swapaxes(0, 1), collect_x.swapaxes(0, 1)
+
+        def matrix(values: Floats, transposed: bool = False) -> torch.Tensor:
+            flat = values.reshape(-1, values.shape[-1])
+            return weight.new_tensor((flat.T if transposed else flat).copy())
+
+        self._spread_y, self._collect_y = matrix(spread_y), matrix(collect_y, transposed=True)
+        self._spread_x = matrix(spread_x).expand(rows.products, -1, -1)
+        self._collect_x = matrix(collect_x, transposed=True).expand(rows.products, -1, -1)
+        self._kernel_to_points, self._taps = matrix(np.kron(kernel_y, kernel_x)), weight
 
     @cached_property
     def _weight(self) -> torch.Tensor:

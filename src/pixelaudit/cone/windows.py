@@ -31,7 +31,7 @@ class Window:
 
     @property
     def length(self) -> int:
-        return self.reached.shape[1]
+        return int(self.reached.shape[1])
 
     @property
     def cells(self) -> Ints:

@@ -32,6 +32,7 @@ class Request(NamedTuple):
 
     slot: int
     clean: Pixels
+    logits: Floats  # of the clean image
     candidates: Candidates
     goal: Goal
 

@@ -22,7 +22,11 @@ class Framing:
 
 def parse_size(size: Any) -> tuple[int, int]:
     """Accepts 32, (32, 48) and "32x48", height first."""
-    parts = size if isinstance(size, tuple | list) else re.split("[x×,]", str(size).lower())
+    parts = (
+        size
+        if isinstance(size, tuple | list)
+        else re.split("[x\N{MULTIPLICATION SIGN},]", str(size).lower())
+    )
     sides = [str(part).strip() for part in parts]
     if len(sides) > 2 or not sides or not all(side.isdecimal() and int(side) for side in sides):
         raise InputError(f"size must be a height and a width, such as 32x32, not {size!r}")

@@ -9,7 +9,18 @@ from pixelaudit.core.errors import InputError
 from pixelaudit.data.dataset import Dataset
 
 _RECORD = 1 + 3 * 32 * 32
-_CLASSES = "airplane automobile bird cat deer dog frog horse ship truck".split()
+_CLASSES = [
+    "airplane",
+    "automobile",
+    "bird",
+    "cat",
+    "deer",
+    "dog",
+    "frog",
+    "horse",
+    "ship",
+    "truck",
+]
 
 
 def batch_files(path: Path) -> list[Path]:

@@ -11,9 +11,10 @@ from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.data.dataset import Dataset, UnreadableError
 
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-_SUFFIXES = tuple(
-    f".{suffix}"
-    for suffix in "png jpg jpeg jfif webp bmp gif tif tiff ppm pgm pbm avif heic".split()
+# HEIC cannot be read, but such photographs must be listed as errors and not passed over.
+_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".avif", ".heic"),
 )
 _FAILURES = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
@@ -43,7 +44,7 @@ def _as_pixels(image: Image.Image) -> Pixels:
         values = np.asarray(image)
         if values.min() < 0 or values.max() > 65535:
             raise ValueError("32-bit pixels have no fixed range; save it in 8 or 16 bits")
-        return np.rint(values / 257).astype(np.uint8)[..., None]
+        return np.atleast_3d(np.array(np.rint(values / 257), np.uint8))
     grey = image.mode in ("1", "L", "LA")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -65,7 +66,7 @@ def from_folder(root: Path) -> Dataset:
     if loose and sorted_files:
         raise InputError(
             f"{root} has images of its own ({loose[0].name}) and in folders "
-            f"({sorted_files[0].relative_to(root)}): it must be flat, or have a folder for each class"
+            f"({sorted_files[0].relative_to(root)}): keep to one or the other"
         )
     files = loose or sorted_files
     if not files:

@@ -44,7 +44,7 @@ def searches_per_image(attack: Attack, classes: int) -> int:
 
 
 class Job:
-    """`run` is a generator: it yields the search's asks, cut to the budget, and returns the outcome."""
+    """`run` yields the search's asks, cut to the budget, and returns the outcome."""
 
     def __init__(self, model: Model, attack: Attack, subject: Subject, seed: int) -> None:
         self.model, self.attack, self.subject = model, attack, subject

@@ -46,7 +46,7 @@ def prepare(
         notes.append("The model takes one channel, so colour images were made grey.")
     if model.is_random:
         notes.append(
-            "The model gives different scores for the same image, so examples may not fool it again."
+            "The model gives different scores for the same image, so examples may not hold."
         )
     for attack in attacks:
         if (attack.max_pixels or 1) > height * width and "pixels" in attack.model_fields_set:

@@ -86,7 +86,9 @@ def _answers(scoring: Scoring, running: dict[int, _Running]) -> dict[int, Any]:
         if isinstance(state.ask, SlopeAt):
             slopes[slot] = clean, state.ask
         else:
-            requests.append(Request(slot, clean, state.ask, state.job.goal))
+            requests.append(
+                Request(slot, clean, state.job.subject.logits, state.ask, state.job.goal)
+            )
     answers: dict[int, Any] = {}
     if requests:
         answers.update(

@@ -30,8 +30,11 @@ class SelfCheck:
     def require(self, evaluator: Evaluator, name: str) -> str:
         """Words for the record if it agrees; raises if it does not."""
         image = self._image.copy()  # its own, so that no search inherits this cache
-        found = [evaluator.score([Request(0, image, ask, Goal(0))])[0] for ask in self._asks]
-        counted = self._expected > self._expected.max(axis=1, keepdims=True) - _DEPTH
+        found = [
+            evaluator.score([Request(0, image, self._expected[0], ask, Goal(0))])[0]
+            for ask in self._asks
+        ]
+        counted = self._expected >= self._expected.max(axis=1, keepdims=True) - _DEPTH
         error = np.abs(np.concatenate(found) - self._expected)[counted].max()
         if not error <= _TOLERANCE * np.abs(self._expected[counted]).max():
             raise UnsupportedError(f"its {name} differed from the model by {error:.1e} at start-up")

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from pixelaudit.attacks.base import Attack
+from pixelaudit.cone.bfloat16 import has_bfloat16, in_bfloat16
 from pixelaudit.cone.capture import capture
 from pixelaudit.cone.evaluator import ConeEvaluator
 from pixelaudit.cone.gradients import Slopes
@@ -19,12 +20,15 @@ from pixelaudit.core.errors import one_line
 from pixelaudit.core.goal import Goal
 from pixelaudit.engine.dense import DenseEvaluator
 from pixelaudit.engine.evaluators import Scoring, ScoringOptions, batch_of, slots_for
+from pixelaudit.engine.mixed import mixed_if_faithful
 from pixelaudit.engine.selfcheck import SelfCheck
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend, to_numpy
 
 # The cone has overheads of its own, so it must save at least this share of the work.
 _WORTHWHILE = 0.1
+# Multiply-adds for each candidate, below which bfloat16 has little to speed up.
+_HEAVY_ON_CPU, _HEAVY_ON_GPU = 1e7, 2e8
 
 
 def choose_for_module(
@@ -76,34 +80,48 @@ class _Builder:
         plain: Scoring,
     ) -> None:
         self._model, self._backend, self._options, self._plain = model, backend, options, plain
-        self._check = SelfCheck(model, image)
+        self._shape, self._check = image.shape, SelfCheck(model, image)
 
     def fastest(self, graph: Graph, attacks: Sequence[Attack]) -> Scoring:
         like, options = self._backend.like, self._options
-        folded = DenseNetwork(graph, like, options.batch_size)
-        dense = self._evaluator(folded)
         suited = [attack.sets_one_pixel_at_a_time for attack in attacks]
         forced = options.evaluator == "cone"
-        why_not = "these attacks set several pixels at once"
+        folded, cone = DenseNetwork(graph, like, options.batch_size), None
+        reason = "these attacks set several pixels at once"
         if any(suited) or forced:
             cone = ConeNetwork(graph, like, options.batch_size)
             share = cone.cost / folded.cost
-            stop = f"; dense from {cone.stopped_at} on" if cone.stopped_at else ""
-            if share <= 1 - _WORTHWHILE or forced:
-                if not all(suited):
-                    self._check.require(dense, "folded graph")
-                evaluator = ConeEvaluator(cone, self._backend, self._model.as_logits, dense)
-                error = self._check.require(evaluator, "cone")
-                reason = f"a pixel's cone is {share:.0%} of the work{stop}; {error}"
-                return replace(self._plain, evaluator=evaluator, name="cone", reason=reason)
-            why_not = f"a pixel reaches nearly all of the model's work{stop}"
-        error = self._check.require(dense, "folded graph")
-        return replace(self._plain, evaluator=dense, reason=f"{why_not}; folded graph {error}")
+            reason = f"a pixel's cone is {min(share, 1):.0%} of the work"
+            reason += f", dense from {cone.stopped_at} on" if cone.stopped_at else ""
+            cone = cone if share <= 1 - _WORTHWHILE or forced else None
 
-    def _evaluator(self, network: DenseNetwork) -> Evaluator:
-        return DenseEvaluator(
-            self._logits(network), network.batch_size, self._plain.evaluator.slots
-        )
+        evaluator = self._evaluator(folded, cone)
+        if cone and not all(suited):
+            self._check.require(self._evaluator(folded, None), "folded graph")
+        reason += f"; {self._check.require(evaluator, 'cone' if cone else 'folded graph')}"
+        name = "cone" if cone else "dense"
+        scoring = replace(self._plain, evaluator=evaluator, name=name, reason=reason)
+        heavy = (cone or folded).cost >= (_HEAVY_ON_GPU if like.is_cuda else _HEAVY_ON_CPU)
+        if options.precision == "auto" and like.dtype == torch.float32 and heavy:
+            return self._lowered(scoring, graph) if has_bfloat16(like.device) else scoring
+        return scoring
+
+    def _lowered(self, exact: Scoring, graph: Graph) -> Scoring:
+        arguments = in_bfloat16(graph), self._backend.like, self._options.batch_size
+        try:
+            cone = ConeNetwork(*arguments) if exact.name == "cone" else None
+            rough = self._evaluator(DenseNetwork(*arguments), cone)
+            mixed = mixed_if_faithful(self._model, self._shape, rough, exact.evaluator)
+        except RuntimeError:  # some call has no bfloat16 form
+            mixed = None
+        if mixed is None:
+            return replace(exact, reason=f"{exact.reason}; bfloat16 would blur the ranking")
+        return replace(exact, evaluator=mixed, precision="bfloat16")
+
+    def _evaluator(self, folded: DenseNetwork, cone: ConeNetwork | None) -> Evaluator:
+        slots = self._plain.evaluator.slots
+        dense = DenseEvaluator(self._logits(folded), folded.batch_size, slots)
+        return ConeEvaluator(cone, self._backend, self._model.as_logits, dense) if cone else dense
 
     def _logits(self, network: DenseNetwork) -> Callable[[Pixels], Floats]:
         def logits(images: Pixels) -> Floats:

@@ -41,7 +41,8 @@ def call_factory(text: str, forms: str) -> Any:
 def _execute(path: Path) -> dict[str, Any]:
     # A name of its own, so that a file called `model.py` or `json.py` hides nothing.
     spec = importlib.util.spec_from_file_location(f"pixelaudit_model_{uuid.uuid4().hex}", path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return vars(module)

@@ -12,8 +12,8 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class ProgressDisplay:
-    def __init__(self, searches: int, enabled: bool) -> None:
-        self._searches = searches
+    def __init__(self, total: int, enabled: bool) -> None:
+        self._total = total
         self._console = plain_console(stderr=True, quiet=not enabled, soft_wrap=True)
         self._live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = Progress(
@@ -23,7 +23,7 @@ class ProgressDisplay:
             transient=True,
             redirect_stdout=False,
         )
-        self._task = self._bar.add_task("starting", total=searches)
+        self._task = self._bar.add_task("starting", total=total)
         self._started = self._last_line = time.monotonic()
 
     def say(self, text: str) -> None:
@@ -41,15 +41,16 @@ class ProgressDisplay:
         if self._live:
             self._bar.stop()
 
-    def update(self, finished: int, under_way: float, fooled: int) -> None:
+    def update(self, finished: int, under_way: float = 0, fooled: int | None = None) -> None:
         """`under_way` adds up the running searches, each as the share of its budget spent."""
         now, done = time.monotonic(), finished + under_way
-        text = f"{finished:,}/{self._searches:,} done, {fooled:,} fooled"
-        if 0 < done and finished < self._searches:
-            left = (now - self._started) * (self._searches - done) / done
+        text = f"{finished:,}/{self._total:,} done"
+        text += "" if fooled is None else f", {fooled:,} fooled"
+        if done > 0 and finished < self._total:
+            left = (now - self._started) * (self._total - done) / done
             text += f", about {timedelta(seconds=round(left))} remaining"
         self._bar.update(self._task, completed=done, description=text)
-        due = now - self._last_line >= _SECONDS_BETWEEN_LINES or finished == self._searches
+        due = now - self._last_line >= _SECONDS_BETWEEN_LINES or finished == self._total
         if due and not self._live:
             self.say(text)
             self._last_line = now

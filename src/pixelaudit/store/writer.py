@@ -1,6 +1,7 @@
 """Creates a run folder and adds outcomes to it as they finish."""
 
 import json
+import os
 import re
 import sqlite3
 from collections.abc import Iterable, Sequence
@@ -21,6 +22,9 @@ def refuse_used_folder(folder: Path) -> None:
         )
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder: choose another --out")
+    home = next(path for path in [folder.absolute(), *folder.absolute().parents] if path.exists())
+    if not home.is_dir() or not os.access(home, os.W_OK):
+        raise InputError(f"{home} is not a folder that can be written to: choose another --out")
 
 
 class RunWriter:

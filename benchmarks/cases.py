@@ -1,0 +1,82 @@
+"""The networks and images of the benchmarks. The peers' environment imports this too."""
+
+import argparse
+import csv
+import runpy
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+IMAGENET_INPUT = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+@dataclass(frozen=True)
+class Case:
+    net: torch.nn.Module
+    preprocessing: dict
+    images: np.ndarray
+    labels: np.ndarray
+
+
+class Normalised(torch.nn.Module):
+    """The network as peers take it: NCHW in 0..1."""
+
+    def __init__(self, net, mean, std):
+        super().__init__()
+        self.net = net
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self.eval()
+
+    def forward(self, x):
+        return self.net((x - self.mean) / self.std)
+
+
+def as_floats(images):
+    return (torch.from_numpy(images).permute(0, 3, 1, 2) / 255).contiguous()
+
+
+def parser(description):
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("net", help="nin, resnet20 or a timm name")
+    arguments.add_argument("data", type=Path, help="an .npz, or a folder with labels.csv")
+    arguments.add_argument("--nets", type=Path, help="the file that defines nin and resnet20")
+    arguments.add_argument("--images", type=int, default=100, help="the first N that it gets right")
+    arguments.add_argument("--device", default="cpu")
+    return arguments
+
+
+def load(arguments):
+    if arguments.net in ("nin", "resnet20"):
+        nets = runpy.run_path(str(arguments.nets))
+        net, preprocessing = (
+            nets[arguments.net](),
+            nets["NIN_INPUT" if arguments.net == "nin" else "RESNET_INPUT"],
+        )
+    else:
+        import timm
+
+        net, preprocessing = timm.create_model(arguments.net, pretrained=True), IMAGENET_INPUT
+    whole = Normalised(net, **preprocessing).to(arguments.device)
+    right = []
+    with torch.no_grad():
+        for image, label in _labelled(arguments.data):
+            if whole(as_floats(image[None]).to(arguments.device)).argmax() == label:
+                right.append((image, label))
+            if len(right) == arguments.images:
+                break
+    return Case(net, preprocessing, *map(np.array, zip(*right, strict=True)))
+
+
+def _labelled(path):
+    if path.is_file():
+        with np.load(path) as archive:
+            yield from zip(archive["images"], archive["labels"], strict=True)
+        return
+    for row in csv.DictReader((path / "labels.csv").read_text().splitlines()):
+        image = np.array(Image.open(path / row["file"]).convert("RGB"))
+        top, left = ((side - 224) // 2 for side in image.shape[:2])
+        yield image[top : top + 224, left : left + 224], int(row["label"])

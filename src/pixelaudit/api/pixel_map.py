@@ -1,0 +1,96 @@
+"""`pixel_map`: where in one image a single pixel does most harm."""
+
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pixelaudit.attacks import Corners
+from pixelaudit.core.errors import InputError, require_whole
+from pixelaudit.core.harm import Harm
+from pixelaudit.data import open_data
+from pixelaudit.engine.evaluators import EvaluatorChoice, ScoringOptions, choose_scoring
+from pixelaudit.engine.prepare import prepare
+from pixelaudit.engine.survey import default_stride, lattice_size, survey
+from pixelaudit.models import Model, load_model
+from pixelaudit.report.progress import ProgressDisplay
+from pixelaudit.store import refuse_used_folder
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class PixelMap(Harm):
+    def as_dict(self) -> dict[str, Any]:
+        """The main facts, and the most harmful pixel."""
+        place = np.unravel_index(
+            np.where(self.probed, self.drop, -np.inf).argmax(), self.drop.shape
+        )
+        return {
+            "label": self.classes.name(self.label),
+            "margin": self.margin,
+            "stride": self.stride,
+            "positions": int(self.probed.sum()),
+            "positions_that_fool": int(self.fools.sum()),
+            "row": int(place[0]),
+            "column": int(place[1]),
+            "colour": self.colour[place].tolist(),
+            "drop": float(self.drop[place]),
+            "towards": self.classes.name(int(self.towards[place])),
+        }
+
+    def __repr__(self) -> str:
+        return (
+            "{label} leads by {margin:.2f} logits; one pixel overturns that at "
+            "{positions_that_fool:,} of {positions:,} positions probed.\n"
+            "Worst: row {row}, column {column} set to {colour} takes {drop:.2f}, towards {towards}."
+        ).format(**self.as_dict())
+
+    def figure(self) -> "Figure":
+        from pixelaudit.report.heatmap import draw
+
+        return draw(self)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write `map.png` and `map.npz` into a new or empty folder, and return the first."""
+        path = Path(folder).expanduser()
+        refuse_used_folder(path)
+        arrays = {name: value for name, value in vars(self).items() if name != "classes"}
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            np.savez_compressed(path / "map.npz", **arrays)
+            self.figure().savefig(path / "map.png", dpi=110, bbox_inches="tight")
+        except OSError as error:
+            raise InputError(f"cannot write to {path}: {error.strerror}") from error
+        return path / "map.png"
+
+
+def pixel_map(
+    model: Any,
+    image: Any,
+    *,
+    stride: int | None = None,
+    evaluator: EvaluatorChoice = "auto",
+    progress: bool = True,
+) -> PixelMap:
+    """Try each corner colour at every `stride`-th row and column of one image.
+
+    `image` is a uint8 array (H, W, C) or a path. The default stride probes up to 1,024 positions.
+    """
+    options = ScoringOptions(evaluator, precision="float32")
+    dataset = open_data(image)
+    if len(dataset) != 1:
+        raise InputError(f"a map is of one image, and {dataset.source} holds {len(dataset)}")
+    setup = prepare(model if isinstance(model, Model) else load_model(model), dataset, [0], [])
+    shape = setup.first.shape
+    stride = default_stride(shape) if stride is None else require_whole("stride", stride)
+    positions = math.prod(lattice_size(shape, stride))
+    display = ProgressDisplay(positions, progress)
+    display.say(
+        f"Probing {positions:,} positions, {stride} apart: {positions * 2 ** shape[2]:,} queries."
+    )
+    scoring = choose_scoring(setup.model, setup.first, [Corners()], options)
+    with display:
+        return PixelMap(**vars(survey(setup, scoring.evaluator, stride, display.update)))

@@ -1,0 +1,61 @@
+"""Draws where one pixel does most harm."""
+
+from collections import Counter
+
+import matplotlib
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from pixelaudit.core.harm import Harm
+
+# Okabe and Ito's colours, which stay apart without colour vision; grey for all other classes.
+_CLASS_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#999999")
+
+
+@matplotlib.rc_context({"text.parse_math": False, "image.interpolation": "nearest"})
+def draw(harm: Harm) -> Figure:
+    figure = Figure(figsize=(13, 4.6))
+    plain, heat, classes = figure.subplots(1, 3)
+    grey = harm.clean.mean(axis=2)
+    plain.imshow(np.broadcast_to(harm.clean, (*grey.shape, 3)))
+    plain.set_title(f"{harm.classes.name(harm.label)}, ahead by {harm.margin:.2f} logits")
+    for axes in (heat, classes):
+        axes.imshow(grey, cmap="gray", vmin=0, vmax=255)
+
+    top = max(float(harm.drop.max()), 1e-9)
+    shown = heat.imshow(harm.drop, cmap="inferno", vmin=0, vmax=top, alpha=0.8)
+    scale = heat.inset_axes((0, -0.13, 1, 0.04))
+    figure.colorbar(shown, cax=scale, orientation="horizontal", label="logits of lead lost")
+    rows, columns = np.nonzero(harm.fools)
+    heat.scatter(columns, rows, s=16, marker="o", color="white", edgecolors="black", linewidths=0.6)
+    heat.set_title(
+        f"One pixel fools it at {len(rows)} of {harm.probed.sum():,} positions"
+        + (" (dots)" if len(rows) else "")
+    )
+
+    weights: Counter[int] = Counter()
+    for rival, drop in zip(
+        harm.towards[harm.probed].tolist(), harm.drop[harm.probed].tolist(), strict=True
+    ):
+        weights[rival] += max(drop, 0)
+    named = [rival for rival, _ in weights.most_common(len(_CLASS_COLOURS) - 1)]
+    codes = np.select(
+        [harm.towards == rival for rival in named], list(range(len(named))), len(_CLASS_COLOURS) - 1
+    )
+    strength = 0.25 + 0.7 * np.clip(harm.drop / top, 0, 1)
+    classes.imshow(
+        codes,
+        cmap=ListedColormap(_CLASS_COLOURS),
+        vmin=0,
+        vmax=len(_CLASS_COLOURS) - 1,
+        alpha=strength,
+    )
+    names = [*map(harm.classes.name, named), *["others"] * (len(weights) > len(named))]
+    patches = [Patch(color=colour) for colour in _CLASS_COLOURS[: len(names)]]
+    classes.legend(
+        patches, names, loc="upper center", bbox_to_anchor=(0.5, -0.07), ncols=3, frameon=False
+    )
+    classes.set_title("Towards which class")
+    return figure

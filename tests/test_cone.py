@@ -1,0 +1,162 @@
+import numpy as np
+import pytest
+import torch
+from architectures import Apply, networks, pairs
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional
+from toys import audit, noise, probes, score, scoring_for, small_cnn
+
+import pixelaudit as pa
+from pixelaudit.cone import layers, tables, toom_cook
+from pixelaudit.core.asks import Request
+from pixelaudit.core.edits import Candidates
+from pixelaudit.core.goal import Goal
+
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
+
+
+@settings(max_examples=4 * settings.default.max_examples)
+@given(networks(), st.booleans())
+def test_cone_agrees_with_dense_on_any_network(network, always_tile):
+    net, shape = network
+    [image] = noise(1, *shape)
+    with pytest.MonkeyPatch.context() as patch:
+        if always_tile:  # these layers are too narrow to choose it
+            patch.setattr(layers, "_TILING_MUST_COST", np.inf)
+        model, scoring = scoring_for(net, image, evaluator="cone")
+    white = (255,) * shape[2]
+    # Bases whose cones overlap are reached from one another by moves, or by a fresh fill.
+    for seed, base in enumerate([{}, {0: white}, {0: white, 1: (0,) * shape[2]}, {7: white}]):
+        found, expected = score(model, scoring, image, probes(image, 12, base, seed))
+        np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
+
+
+@given(networks())
+def test_folded_graph_agrees_with_the_module(network):
+    net, shape = network
+    [image] = noise(1, *shape)
+    model, scoring = scoring_for(net, image, "de:pixels=3")
+    assert "of the model at start-up" in scoring.reason
+    one = probes(image, 15)
+    three = Candidates(one.positions.reshape(5, 3), one.colours.reshape(5, 3, -1))
+    np.testing.assert_allclose(*score(model, scoring, image, three), atol=1e-4, rtol=0)
+
+
+@given(pairs(1, 12), pairs(1, 5), pairs(1, 3), pairs(0, 4), st.data())
+def test_toom_cook_equals_convolution(size, kernel, dilation, padding, data):
+    size = [
+        max(n, d * (k - 1) + 1 - 2 * p)
+        for n, k, d, p in zip(size, kernel, dilation, padding, strict=True)
+    ]
+    axes = zip(size, kernel, dilation, padding, strict=True)
+    tilings = [data.draw(st.sampled_from(toom_cook.tilings(*axis))) for axis in axes]
+    torch.manual_seed(0)
+    maps, weight, bias = (
+        torch.randn(s, dtype=torch.float64) for s in [(2, 3, *size), (4, 3, *kernel), (4,)]
+    )
+    tiled = layers.TiledConv(toom_cook.ToomCookConv(weight, *tilings, toom_cook.Workspace()), bias)
+    torch.testing.assert_close(
+        tiled(maps), functional.conv2d(maps, weight, bias, 1, padding, dilation)
+    )
+
+
+def test_merged_requests_keep_to_their_own_images():
+    images = noise(5)
+    model, scoring = scoring_for(small_cnn(), images[0], evaluator="cone", batch_size=16)
+    requests = [
+        Request(slot, image, None, probes(image, 5 + 7 * slot), Goal(0))
+        for slot, image in enumerate(images)
+    ]
+    for request, found in zip(requests, scoring.evaluator.score(requests), strict=True):
+        np.testing.assert_allclose(
+            found, model.logits(request.candidates.render(request.clean)), atol=1e-4
+        )
+
+
+def test_a_long_chain_of_moves_does_not_drift():
+    [image] = noise(1, 24, 24)
+    model, scoring = scoring_for(small_cnn(), image, evaluator="cone")
+    base = {}
+    for step in range(150):
+        base = dict(list(base.items())[-5:]) | {step * 25 % 576: (step, 255 - step, 0)}
+        found, expected = score(model, scoring, image, probes(image, 4, base))
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_cone_is_chosen_and_recorded_and_spares_the_module():
+    net, calls = small_cnn(), []
+    net.register_forward_hook(lambda module, inputs, output: calls.append(len(output)))
+    result = audit(net, noise(1, 32, 32), attacks="de:generations=2,stop=never")
+    assert result.info.evaluator == "cone"
+    assert "of the model at start-up" in result.info.evaluator_reason
+    assert result.outcomes[0].queries == 1200
+    assert sum(calls) < 25
+
+
+def test_it_goes_dense_at_a_call_that_mixes_positions():
+    torch.manual_seed(0)
+    convs = [nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3)]
+    net = nn.Sequential(*convs, nn.GroupNorm(2, 32), nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    [image] = noise(1, 24, 24)
+    model, scoring = scoring_for(net, image)
+    assert scoring.name == "cone"
+    assert "dense from group_norm on" in scoring.reason
+    np.testing.assert_allclose(*score(model, scoring, image, probes(image, 9)), atol=1e-4)
+
+
+def _write_through_view(x):
+    x = x.clone()
+    x[:, 0] *= 2
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x if x.max() > 0.5 else -x, "control flow depends on the image"),
+        (lambda x: torch.from_numpy(x.numpy() * 2), "not computed from the image"),
+        (lambda x: x + torch.from_numpy(x.numpy() ** 2), "different batch sizes"),
+        (lambda x: x + 1e-9 * torch.randn_like(x), "random numbers"),
+        (_write_through_view, "writes into one view"),
+    ],
+)
+def test_what_cannot_be_captured_runs_as_it_is(function, reason):
+    net, [image] = nn.Sequential(Apply("", function), small_cnn()), noise(1)
+    model, scoring = scoring_for(net, image)
+    assert scoring.name == "dense"
+    assert reason in scoring.reason
+    np.testing.assert_allclose(*score(model, scoring, image, probes(image, 9)), atol=1e-5)
+    with pytest.raises(pa.InputError, match=reason):
+        scoring_for(net, image, evaluator="cone")
+
+
+def test_a_wrong_cone_fails_its_own_check(monkeypatch):
+    monkeypatch.setattr(tables.Weigh, "__call__", lambda self, input, batch: input.mul_(0.5))
+    _, scoring = scoring_for(small_cnn(), noise(1, 24, 24)[0])
+    assert scoring.name == "dense"
+    assert "its cone differed from the model" in scoring.reason
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda net: nn.Sequential(Apply("", lambda x: x[:, [2, 1, 0]]), net),
+        lambda net: nn.Sequential(
+            Apply("", lambda x: torch.cat([x[:, c].unsqueeze(1) for c in (2, 0, 1)], 1)), net
+        ),
+        lambda net: nn.Sequential(
+            net[:-2], Apply("", lambda x: x.squeeze()), net[-1], nn.LogSoftmax(1)
+        ),
+        lambda net: torch.jit.trace(net, torch.rand(2, 3, 24, 24)),
+        lambda net: net.double(),
+    ],
+    ids=["index", "select", "bare squeeze", "TorchScript", "float64"],
+)
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_common_idioms_keep_the_cone(wrap):
+    [image] = noise(1, 24, 24)
+    model, scoring = scoring_for(wrap(small_cnn()), image)
+    assert scoring.name == "cone", scoring.reason
+    np.testing.assert_allclose(*score(model, scoring, image, probes(image, 9)), atol=1e-4)

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import torch
+from architectures import networks
+from hypothesis import given
+from toys import audit, noise, probes, score, scoring_for, small_cnn
+
+import pixelaudit as pa
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@given(networks())
+def test_cone_agrees_with_dense(network):
+    net, shape = network
+    [image] = noise(1, *shape)
+    model, scoring = scoring_for(net.cuda(), image, evaluator="cone")
+    for base in ({}, {1: (255,) * shape[2]}):
+        np.testing.assert_allclose(
+            *score(model, scoring, image, probes(image, 12, base)), atol=1e-4
+        )
+
+
+def test_examples_from_the_gpu_hold_on_the_cpu_and_nothing_is_left_changed():
+    net, images = small_cnn(), noise(12, 16, 16)
+    precision = torch.backends.cudnn.conv.fp32_precision
+    attacks = ["corners", "pixel-grad:pixels=min,queries=200", "de:pixels=2,generations=3"]
+    on_gpu = audit(pa.load_model(net, device="cuda"), images, attacks=attacks)
+    assert (on_gpu.info.evaluator, on_gpu.info.model_settings["device"]) == ("cone", "cuda:0")
+    assert not net[0].weight.is_cuda
+    assert torch.backends.cudnn.conv.fp32_precision == precision
+    on_cpu = pa.load_model(net)
+    assert [o.status for o in on_gpu.outcomes[:12]] == [
+        o.status for o in audit(on_cpu, images, attacks="corners").outcomes
+    ]
+    for outcome in on_gpu.outcomes:
+        if outcome.image is not None:
+            assert (
+                on_cpu.logits(outcome.image[None]).argmax() == outcome.prediction != outcome.label
+            )

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from toys import Counting, audit, constant, flat, needs_white_pixels, noise, small_cnn
+
+import pixelaudit as pa
+from pixelaudit.attacks.base import FixedPixelAttack
+from pixelaudit.core.edits import Candidates
+from pixelaudit.engine.dense import DenseEvaluator
+from pixelaudit.report import progress
+
+
+def test_the_asks_of_many_images_fill_the_batches():
+    model = Counting(constant)
+    audit(model, noise(40), attacks="sparse-rs:queries=10", batch_size=20)
+    assert [len(batch) for batch in model.batches[2:]] == [20] * 22
+
+
+def test_an_attack_cannot_overspend_its_pixels():
+    class Cheat(FixedPixelAttack):
+        name = "cheat"
+
+        def search(self, task):
+            yield Candidates(np.array([[0, 1]]), np.full((1, 2, 3), 255, np.uint8))
+            return "done"
+
+    outcomes = audit(needs_white_pixels(2), flat(0), [0], [Cheat(), Cheat(pixels=2)]).outcomes
+    assert [outcome.status for outcome in outcomes] == ["not_found", "fooled"]
+
+
+def test_only_the_model_itself_can_declare_success(monkeypatch):
+    honest = DenseEvaluator.score
+    monkeypatch.setattr(DenseEvaluator, "score", lambda *args: [-z for z in honest(*args)])
+    [outcome] = audit(constant, noise(1), attacks="random:queries=120").outcomes
+    assert (outcome.status, outcome.queries, outcome.image) == ("not_found", 120, None)
+
+
+def test_a_tie_is_not_a_success():
+    def ties_when_changed(images):
+        return np.stack([1.0 - images.any(axis=(1, 2, 3)), np.zeros(len(images))], 1)[:, ::-1] * 3
+
+    assert audit(ties_when_changed, flat(0), [1], "corners").outcomes[0].status == "not_found"
+
+
+def test_nan_is_an_error_and_not_robustness():
+    def fails_on_white(images):
+        return np.where((images == 255).any(axis=(1, 2, 3))[:, None], np.nan, constant(images))
+
+    result = audit(fails_on_white, np.concatenate([flat(0), flat(255)]), [0, 0])
+    assert [outcome.status for outcome in result.outcomes] == ["error", "error"]
+    assert result.summary().accuracy_by_pixels[1].total == 0
+
+
+def test_a_model_that_writes_into_its_input_spoils_nothing():
+    def scribbles(images):
+        scores = np.stack([np.full(len(images), 200.0), images.max(axis=(1, 2, 3))], 1)
+        images[:] = 7
+        return scores
+
+    images = flat(0)
+    [outcome] = audit(scribbles, images, [0]).outcomes
+    assert (len(outcome.changes), outcome.changes[0].before, images.max()) == (1, (0, 0, 0), 0)
+
+
+def test_outcomes_come_by_attack_and_in_input_order():
+    attacks = ["random:pixels=1,queries=60", "pixel:pixels=1"]
+    outcomes = audit(small_cnn(), noise(7), attacks=attacks).outcomes
+    assert [(o.attack, o.index) for o in outcomes] == [(a, i) for a in attacks for i in range(7)]
+
+
+def test_random_targets_are_wrong_classes_and_shared_by_attacks():
+    attacks = ["random:target=random,queries=1", "de:target=random,queries=1"]
+    targets = [o.target for o in audit(constant, noise(20), attacks=attacks).outcomes]
+    assert targets[:20] == targets[20:]
+    assert set(targets) == {1, 2}
+
+
+def test_progress_gives_the_time_remaining(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    audit(constant, noise(1), attacks="de:generations=3", progress=True)
+    output = capsys.readouterr()
+    assert "0/1 done, 0 fooled, about 0:00:00 remaining" in output.err
+    assert output.out == ""
+
+
+def test_a_model_that_fails_midway_leaves_a_readable_run(tmp_path):
+    model = Counting(lambda images: constant(images) if model.seen < 4000 else 1 / 0)
+    with pytest.raises(pa.ModelError, match="ZeroDivisionError"):
+        audit(model, noise(200), attacks="random:queries=50", out=tmp_path)
+    partial = pa.open_run(tmp_path)
+    assert len(partial.outcomes) == 64
+    assert "unfinished: it has reached 64 of 200" in str(partial)
+
+
+def test_gradient_attacks_are_refused_for_a_callable():
+    with pytest.raises(pa.InputError, match="needs gradients"):
+        audit(constant, noise(1), attacks="pixel-grad")

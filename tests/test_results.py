@@ -1,0 +1,126 @@
+"""The stored run, and the figures and page that are made from it."""
+
+import base64
+import io
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy.stats import binomtest
+from toys import audit, flat, needs_white_pixels, noise, small_cnn
+
+import pixelaudit as pa
+from pixelaudit.analysis.rates import Rate
+
+
+@given(st.integers(1, 500), st.data())
+def test_intervals_are_exact(total, data):
+    count = data.draw(st.integers(0, total))
+    assert Rate(count, total).interval == pytest.approx(
+        binomtest(count, total).proportion_ci(), abs=1e-9
+    )
+
+
+def graded():
+    """Images that need 1, 2, 3 and 3 pixels, and one that is already wrong."""
+    images = flat(0, count=5)
+    for image, whites in zip(images, (2, 1, 0, 0, 3), strict=True):
+        image[0, :whites] = 255
+    return needs_white_pixels(3), images, [0] * 5
+
+
+def test_accuracy_is_the_worst_case_over_all_attacks_within_a_budget():
+    attacks = ["random:queries=1", "corners", "corners:pixels=2", "random:pixels=3,queries=1"]
+    summary = audit(*graded(), attacks).summary()
+    assert summary.clean_accuracy == Rate(4, 5)
+    assert summary.accuracy_by_pixels == {1: Rate(3, 5), 2: Rate(2, 5), 3: Rate(2, 5)}
+    assert [attack.success for attack in summary.attacks[1:3]] == [Rate(1, 4), Rate(2, 4)]
+
+
+def test_a_moved_run_opens_whole(tmp_path):
+    attacks = ["pixel:target=all,queries=90", "de:population=9,generations=3"]
+    result = audit(small_cnn(), noise(6), [0, 1, 2, 3, 0, 1], attacks, out=tmp_path / "here")
+    outcomes, frame, summary = result.outcomes, result.to_frame(), result.summary()
+    opened = pa.open_run(shutil.move(tmp_path / "here", tmp_path / "there #1?"))
+    assert (opened.outcomes, opened.summary()) == (outcomes, summary)
+    assert opened.to_frame().equals(frame)
+    assert frame.status.tolist() == [outcome.status for outcome in outcomes]
+    assert {path.name for path in opened.folder.iterdir()} == {"run.sqlite", "clean", "examples"}
+    for outcome in opened.outcomes:
+        for example in outcome.examples:
+            assert np.array_equal(example.clean, noise(6)[outcome.index])
+
+
+def test_a_run_without_a_folder_cleans_up_and_its_outcomes_outlive_it():
+    result = audit(*graded())
+    folder, outcomes = result.folder, result.outcomes
+    del result
+    assert not folder.exists()
+    assert outcomes[0].image.shape == (6, 6, 3)
+
+
+def test_nothing_is_overwritten(tmp_path):
+    audit(*graded(), out=tmp_path / "run")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+    for out in (tmp_path / "run", tmp_path, tmp_path / "run" / "run.sqlite"):
+        with pytest.raises(pa.InputError, match="choose another"):
+            audit(*graded(), out=out)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ("PRAGMA user_version = 99", "newer pixelaudit"),
+        ("UPDATE examples SET path = '../other.png'", "lacks its file"),
+        ("DROP TABLE info", "cannot read"),
+    ],
+)
+def test_a_store_that_is_not_ours_is_refused(damage, message, tmp_path):
+    audit(*graded(), out=tmp_path / "run")
+    Image.new("RGB", (6, 6)).save(tmp_path / "other.png")
+    with closing(sqlite3.connect(tmp_path / "run" / "run.sqlite")) as db:
+        db.executescript(damage)
+    with pytest.raises(pa.InputError, match=message):
+        pa.open_run(tmp_path / "run").report()
+
+
+def test_the_report_holds_the_rates_and_the_marked_pictures(tmp_path):
+    result = audit(*graded())
+    page = result.report(tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "1 of 4" in page
+    assert "0.6 to 80.6%" in page
+    pictures = [
+        np.array(Image.open(io.BytesIO(base64.b64decode(png))))
+        for png in re.findall('base64,(.*?)"', page)
+    ]
+    assert np.array_equal(pictures, [graded()[1][0], result.outcomes[0].image])
+    [(row, column, _, _)] = result.outcomes[0].changes
+    assert f'class="ring" cx="{column + 0.5}" cy="{row + 0.5}"' in page
+    assert not re.search('(src|href)="(?!data:)', page)
+
+
+def test_names_stay_text(tmp_path):
+    net, images, _ = graded()
+    (tmp_path / "in").mkdir()
+    Image.fromarray(images[0]).save(tmp_path / "in" / "<img src=x>[bold]..png")
+    model = pa.load_model(net, classes=["<script>x</script>", "../x"])
+    result = audit(model, tmp_path / "in", attacks="pixel:target=../x", out=tmp_path / "run")
+    page = result.report().read_text(encoding="utf-8")
+    assert "&lt;script&gt;x&lt;/script&gt;" in page
+    assert not re.search("<script|<img src=x", page)
+    assert (
+        result.outcomes[0].examples[0].path
+        == "examples/1-pixel-pixels-1-target-x/00000-img-src-x-bold-as-1.png"
+    )
+
+
+def test_accuracy_at_chance_is_pointed_out():
+    result = audit(needs_white_pixels(3), flat(0, count=20), [0, 1] * 10, "random:queries=1")
+    assert "no better than chance" in str(result)

@@ -1,0 +1,136 @@
+"""Small models and images whose right answers are known."""
+
+import numpy as np
+import torch
+from torch import nn
+
+import pixelaudit as pa
+from pixelaudit.attacks.base import Task
+from pixelaudit.core.asks import Request
+from pixelaudit.core.edits import Candidates
+from pixelaudit.core.goal import Goal
+from pixelaudit.engine.evaluators import ScoringOptions, choose_scoring
+
+BLACK_BOX = [
+    "pixel",
+    "de:population=40,generations=30",
+    "random:queries=3000",
+    "corners",
+    "sparse-rs",
+]
+
+
+def audit(*args, **options):
+    return pa.audit(*args, **{"progress": False, "precision": "float32", **options})
+
+
+def noise(count, height=12, width=12, channels=3, seed=0):
+    return np.random.default_rng(seed).integers(
+        256, size=(count, height, width, channels), dtype=np.uint8
+    )
+
+
+def flat(value, height=6, width=6, channels=3, count=1):
+    return np.full((count, height, width, channels), value, np.uint8)
+
+
+def small_cnn(channels=3, classes=4, seed=0):
+    """On 12x12 noise, one pixel fools it for some images and not for others."""
+    torch.manual_seed(seed)
+    net = nn.Sequential(
+        *(nn.Conv2d(channels, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.3)),
+        *(nn.Conv2d(8, 8, 3, padding=1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        nn.Linear(8, classes),
+    ).eval()
+    with torch.no_grad():
+        logits = net(
+            torch.from_numpy(noise(64, channels=channels, seed=99)).permute(0, 3, 1, 2) / 255
+        )
+        net[-1].bias -= logits.mean(0)
+        for parameter in net[-1].parameters():
+            parameter /= (logits - logits.mean(0)).std()
+    return net
+
+
+class Linear(nn.Module):
+    """Logits are `bias` plus `weights` (classes, H, W, C) times the pixels in grey levels."""
+
+    def __init__(self, weights, bias):
+        super().__init__()
+        self.weights = nn.Parameter(torch.tensor(weights, dtype=torch.float32))
+        self.bias = nn.Parameter(torch.tensor(bias, dtype=torch.float32))
+
+    def forward(self, x):
+        return torch.einsum("nchw,khwc->nk", x * 255, self.weights) + self.bias
+
+
+def needs_white_pixels(count, height=6, width=6):
+    """On a black image, class 1 wins once `count` pixels are nearly white, and no sooner."""
+    weights = np.zeros((2, height, width, 3))
+    weights[1] = 1 / (3 * 255)
+    return Linear(weights, [count - 0.5, 0])
+
+
+class Counting:
+    """A callable that keeps every image it is shown."""
+
+    def __init__(self, scores):
+        self.scores, self.batches = scores, []
+
+    def __call__(self, images):
+        self.batches.append(images.copy())
+        return self.scores(images)
+
+    @property
+    def seen(self):
+        return sum(map(len, self.batches))
+
+
+def constant(images):
+    return np.tile([2.0, 0.0, -1.0], (len(images), 1))
+
+
+def facts(outcomes):
+    """What must not depend on how a run was batched or wrapped."""
+    return [(o.status, o.queries, o.prediction, o.changes) for o in outcomes]
+
+
+def drive(attack, clean, scores, goal=None, seed=0):
+    """Run a search without the engine. Returns its asks, its task and its reason to stop."""
+    task = Task(
+        clean,
+        scores(clean[None])[0],
+        goal or Goal(0),
+        attack.query_cap(clean.shape),
+        np.random.default_rng(seed),
+    )
+    search, asks, answer = attack.search(task), [], None
+    try:
+        while True:
+            asks.append(search.send(answer))
+            answer = scores(asks[-1].render(clean))
+    except StopIteration as stop:
+        return asks, task, stop.value
+
+
+def scoring_for(net, image, attack="pixel", **options):
+    model = pa.load_model(net).calibrated(image)
+    options = ScoringOptions(**{"precision": "float32", **options})
+    return model, choose_scoring(model, image, [pa.attacks.parse(attack)], options)
+
+
+def probes(image, count, base=None, seed=0):
+    """Random one-pixel candidates, the four corners first."""
+    height, width, channels = image.shape
+    rng = np.random.default_rng(seed)
+    positions = rng.integers(height * width, size=(count, 1))
+    positions[:4, 0] = [0, width - 1, (height - 1) * width, height * width - 1]
+    return Candidates(
+        positions, rng.integers(256, size=(count, 1, channels), dtype=np.uint8), base or {}
+    )
+
+
+def score(model, scoring, image, candidates, slot=0):
+    """Logits from the evaluator, and from the model itself."""
+    request = Request(slot, image, model.logits(image[None])[0], candidates, Goal(0))
+    return scoring.evaluator.score([request])[0], model.logits(candidates.render(image))
