@@ -52,6 +52,13 @@ def pointwise(draw, channels):
     return draw(st.sampled_from(makers))()
 
 
+def _write_channels(x):
+    x = x.clone()
+    x[:, 0] = (x[:, -1] - 0.4) / 0.5
+    x[:, :2] += 0.3
+    return x
+
+
 @st.composite
 def rearrangement(draw, channels):
     (top, left), (down, across) = draw(pairs(0, 2)), draw(pairs(1, 2))
@@ -59,6 +66,13 @@ def rearrangement(draw, channels):
     choices = {
         f"slice {top}::{down}, {left}:-1:{across}": lambda x: x[:, :, top::down, left:-1:across],
         f"pad {pad}": lambda x: functional.pad(x, pad, value=0.3),
+        "write channels": _write_channels,
+        "repeat": lambda x: x[:, :1].expand(-1, 3, -1, -1) + x[:, -1:].repeat(1, 3, 1, 1),
+        "stack": lambda x: torch.stack([x.max(dim=1).values, x[:, 0], x.mean(1)], dim=1),
+        "join zeros": lambda x: torch.cat([x.new_zeros(x.shape), x, torch.zeros_like(x)], 1),
+        "mean image": lambda x: (
+            x - torch.linspace(0, 1, x[0, 0].numel()).view(x.shape[2:]).to(x.device)
+        ),
         "flip channels": lambda x: x.flip(1),
         "flip columns": lambda x: x.flip(3),
         "swap halves": lambda x: torch.cat(x.chunk(2, dim=1)[::-1], 1),

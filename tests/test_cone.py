@@ -108,7 +108,7 @@ def test_it_goes_dense_at_a_call_that_mixes_positions():
 
 def _write_through_view(x):
     x = x.clone()
-    x[:, 0] *= 2
+    x.view(len(x), -1).mul_(2)
     return x
 
 
@@ -132,6 +132,12 @@ def test_what_cannot_be_captured_runs_as_it_is(function, reason):
         scoring_for(net, image, evaluator="cone")
 
 
+def _normalise_in_place(x):
+    for channel in range(3):
+        x[:, channel, :, :] = (x[:, channel, :, :] - 0.1 * channel) / 0.5
+    return x
+
+
 def test_a_wrong_cone_fails_its_own_check(monkeypatch):
     monkeypatch.setattr(tables.Weigh, "__call__", lambda self, input, batch: input.mul_(0.5))
     _, scoring = scoring_for(small_cnn(), noise(1, 24, 24)[0])
@@ -151,12 +157,19 @@ def test_a_wrong_cone_fails_its_own_check(monkeypatch):
         ),
         lambda net: torch.jit.trace(net, torch.rand(2, 3, 24, 24)),
         lambda net: net.double(),
+        lambda net: nn.Sequential(Apply("", _normalise_in_place), net),
+        lambda net: nn.Sequential(Apply("", lambda x: x - torch.eye(24)), net),
+        lambda net: nn.Sequential(Apply("", lambda x: x.mean(1, True).expand(-1, 3, -1, -1)), net),
+        lambda net: nn.Sequential(Apply("", lambda x: torch.stack([x[:, 1]] * 3, 1)), net),
+        lambda net: nn.Sequential(
+            Apply("", lambda x: torch.cat([x[:, 1:], torch.zeros(len(x), 1, 24, 24)], 1)), net
+        ),
     ],
-    ids=["index", "select", "bare squeeze", "TorchScript", "float64"],
 )
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_common_idioms_keep_the_cone(wrap):
     [image] = noise(1, 24, 24)
     model, scoring = scoring_for(wrap(small_cnn()), image)
     assert scoring.name == "cone", scoring.reason
+    assert "dense from" not in scoring.reason
     np.testing.assert_allclose(*score(model, scoring, image, probes(image, 9)), atol=1e-4)

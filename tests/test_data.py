@@ -96,6 +96,13 @@ def test_cifar_batches(tmp_path):
         lambda x: np.tile(np.arange(10.0), (len(x), 1)), tmp_path, attacks="random:queries=1"
     )
     assert [result.info.class_name(o.label) for o in result.outcomes] == ["truck", "airplane"]
+    backwards = pa.load_model(
+        lambda x: np.eye(10)[[0] * len(x)], classes=result.info.class_names[::-1]
+    )
+    assert [o.label for o in audit(backwards, tmp_path, attacks="random:queries=1").outcomes] == [
+        0,
+        9,
+    ]
     (tmp_path / "test_batch.bin").write_bytes(records.tobytes()[:-1])
     with pytest.raises(pa.InputError, match="not a CIFAR-10"):
         open_data(tmp_path)
@@ -161,6 +168,7 @@ def test_class_folders(folders, classes, labels, tmp_path):
         (["ant", "cat"], None, "give its class names in order"),
         (["ant", "bees"], ["cat", "ant", "bee"], "did you mean 'bee'"),
         (["1", "2", "3"], None, "count from 1"),
+        (["train/a", "val/a", "test/a"], None, "splits and not classes"),
         (["ant", "."], None, "images of its own"),
     ],
 )
@@ -185,3 +193,10 @@ def test_limit_follows_the_seed():
     first, second = ([outcome.index for outcome in run.outcomes] for run in runs)
     assert len(first) == len(second) == 5
     assert first != second
+
+
+@pytest.mark.parametrize("out", ["out", "runs/first"])
+def test_a_run_saved_among_the_classes_is_not_one(out, tmp_path):
+    labels_of(["a", "b", "c"], tmp_path)
+    audit(lambda x: x[:, 0, 0] + 0.5, tmp_path, attacks="corners", out=tmp_path / out)
+    assert labels_of([], tmp_path) == [0, 1, 2]

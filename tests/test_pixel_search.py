@@ -100,8 +100,11 @@ def test_target_all_says_which_classes_can_be_reached(name, tmp_path):
 
 def test_target_all_with_more_pixels_and_with_the_fewest():
     attacks = ["pixel:pixels=2,target=all", "pixel:pixels=min,target=all"]
-    two, fewest = audit(reachable(), flat(0), [0], attacks).outcomes
+    result = audit(reachable(), flat(0), [0], attacks)
+    two, fewest = result.outcomes
     assert two.reached == (1, 2, 3)
+    assert result.to_frame().reached.tolist() == [(1, 2, 3)] * 2
+    assert result.summary().attacks[0].examples_by_class == {1: 1, 2: 1, 3: 1}
     assert {e.prediction: len(e.changes) for e in fewest.examples} == {1: 1, 2: 1, 3: 2}
 
 
@@ -125,7 +128,8 @@ def test_gradients_find_a_faint_trail_in_a_large_image():
 
 
 @pytest.mark.parametrize(
-    ("last", "target"), itertools.product([torch.nn.Identity(), torch.nn.Softmax(1)], [None, 2])
+    ("last", "target"),
+    list(itertools.product([torch.nn.Identity(), torch.nn.Softmax(1)], [None, 2])),
 )
 def test_the_gradient_is_that_of_the_margin(last, target):
     weights = np.random.default_rng(0).normal(size=(3, 4, 5, 3)) / 100
@@ -136,3 +140,12 @@ def test_the_gradient_is_that_of_the_margin(last, target):
     [slope] = scoring.slopes([(image, SlopeAt({}, Goal(0, target)))])
     expected = weights[0] - weights[target or 1]
     np.testing.assert_allclose(slope.gradient, expected.reshape(20, 3), atol=1e-6)
+
+
+def test_min_is_pruned_even_when_it_takes_hundreds_of_pixels():
+    [outcome] = audit(
+        needs_white_pixels(300, 32, 32), flat(0, 32, 32), [0], "pixel:pixels=min"
+    ).outcomes
+    light = outcome.image.sum(axis=2) / 765
+    assert outcome.reason == "pruned"
+    assert 0 < light.sum() - 299.5 <= light[light > 0].min()

@@ -10,6 +10,13 @@ from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.outcome import Status
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
 
+_REASON_NOTES = {
+    "target is the label": "skipped {} of the images: their true class is the target.",
+    "gave up": "left {} of the images early, as far from fooled; give_up=false goes on.",
+    "no response": "never saw the scores of {} of the images move, so it searched blindly.",
+    "budget": "ran out of queries on {} of the images, so fewer pixels may do.",
+}
+
 
 @dataclass(frozen=True)
 class AttackSummary:
@@ -18,6 +25,8 @@ class AttackSummary:
     mean_queries: float  # over the images attacked, as is the next
     mean_gradients: float
     median_pixels: float | None  # over the images fooled
+    examples_by_class: dict[int, int]  # how many images were turned into each class
+    reasons: dict[str, int]  # why the searches ended
 
     @property
     def success(self) -> Rate:
@@ -35,6 +44,7 @@ class AttackSummary:
             "mean_queries": self.mean_queries,
             "mean_gradients": self.mean_gradients,
             "median_pixels": self.median_pixels,
+            "examples_by_class": {str(c): n for c, n in self.examples_by_class.items()},
         }
 
 
@@ -77,29 +87,34 @@ def summarise(run: RunReader) -> Summary:
 
 
 def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
-    counts = dict(
-        run.rows("SELECT status, count(*) FROM outcomes WHERE attack = ? GROUP BY 1", number)
-    )
+    def tally(table: str, column: str) -> dict[Any, int]:
+        query = f"SELECT {column}, count(*) FROM {table} WHERE attack = ? GROUP BY 1"
+        return dict(run.rows(query, number))
+
     [(queries, gradients)] = run.rows(
         "SELECT avg(queries), avg(gradients) FROM outcomes"
         " WHERE attack = ? AND status IN ('fooled', 'not_found')",
         number,
     )
-    pixels = [
-        n for (n,) in run.rows("SELECT pixels FROM examples WHERE attack = ? AND rank = 0", number)
-    ]
-    statuses = {status.value: counts.get(status, 0) for status in Status}
+    best = run.rows("SELECT pixels FROM examples WHERE attack = ? AND rank = 0", number)
+    pixels = [count for (count,) in best]
     return AttackSummary(
-        record, statuses, queries or 0.0, gradients or 0.0, median(pixels) if pixels else None
+        record,
+        statuses={status.value: 0 for status in Status} | tally("outcomes", "status"),
+        mean_queries=queries or 0.0,
+        mean_gradients=gradients or 0.0,
+        median_pixels=median(pixels) if pixels else None,
+        examples_by_class=tally("examples", "prediction"),
+        reasons=tally("outcomes", "reason"),
     )
 
 
 def _accuracy_by_pixels(run: RunReader) -> dict[int, Rate]:
-    # An image that nothing could attack says nothing about robustness, so it is left out.
+    # An image that ended only in errors says nothing about robustness, so it is left out.
     [(total, right)] = run.rows(
         "SELECT count(DISTINCT sample),"
         " count(DISTINCT CASE WHEN status != 'already_wrong' THEN sample END)"
-        " FROM outcomes WHERE status IN ('fooled', 'not_found', 'already_wrong')"
+        " FROM outcomes WHERE status != 'error'"
     )
     fewest = Counter(n for (n,) in run.rows("SELECT min(pixels) FROM examples GROUP BY sample"))
     budgets = {attack.pixels for attack in run.attacks if attack.pixels is not None}
@@ -122,9 +137,11 @@ def _findings(info: RunInfo, images: int, clean: Rate, attacks: list[AttackSumma
             "and that the labels are in the model's order and count from 0."
         )
     for summary in attacks:
-        if skipped := summary.statuses[Status.SKIPPED]:
-            notes.append(
-                f"{summary.attack.text} skipped {skipped} of the images: "
-                "their true class is the target."
-            )
+        attack, reasons = summary.attack, summary.reasons
+        for reason, note in _REASON_NOTES.items():
+            if reason in reasons and (reason != "budget" or attack.pixels is None):
+                notes.append(f"{attack.text} {note.format(reasons[reason])}")
+        if attack.target == "all" and summary.success.total:
+            reached = sum(summary.examples_by_class.values()) / summary.success.total
+            notes.append(f"{attack.text} reached {reached:.1f} wrong classes an image, on average.")
     return notes

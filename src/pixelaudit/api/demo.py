@@ -10,7 +10,7 @@ from pixelaudit.data import Dataset
 from pixelaudit.models import load_model
 
 MODEL = "timm:resnet18.a1_in1k"
-ATTACKS = ("pixel-grad:pixels=min",)
+ATTACKS = ("pixel-grad:pixels=min,queries=600",)
 
 
 def photographs() -> Dataset:

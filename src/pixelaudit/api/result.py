@@ -1,5 +1,6 @@
 """A run, as users meet it."""
 
+import json
 import os
 from functools import cached_property
 from pathlib import Path
@@ -32,6 +33,10 @@ _COLUMNS = {
     "margin": ("o.margin", "float64"),
     "reason": ("o.reason", "string"),
     "path": ("e.path", "string"),
+    "reached": (
+        "(SELECT json_group_array(prediction) FROM examples WHERE (attack, sample) = (a.id, s.id))",
+        "object",
+    ),
 }
 
 
@@ -70,6 +75,7 @@ class Result:
             " ORDER BY o.attack, o.sample"
         )
         frame = pd.DataFrame(list(rows), columns=list(_COLUMNS))
+        frame["reached"] = [tuple(sorted(json.loads(text))) for text in frame["reached"]]
         return frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Path:

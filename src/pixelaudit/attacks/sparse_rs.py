@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from pixelaudit.attacks.base import FixedPixelAttack, Search, Shape, Task
+from pixelaudit.core.arrays import Ints, Pixels
 from pixelaudit.core.edits import Candidates, corner_colours
 
 # Once these shares of the budget are spent, the share of pixels replaced falls by these factors.
@@ -30,8 +31,14 @@ class SparseRS(FixedPixelAttack):
         loss_of = goal.margin if goal.target is None else goal.loss
         p_init = self.p_init or (0.3 if goal.target is None else 0.1)
 
+        def new_corners(places: Ints) -> Pixels:
+            """A random corner for each, and never the colour that is there already."""
+            is_there = (task.clean.reshape(-1, 1, task.channels)[places] == palette).all(axis=2)
+            corners: Pixels = palette[np.where(is_there, -1, rng.random(is_there.shape)).argmax(1)]
+            return corners
+
         positions = rng.choice(task.positions, self.pixels, replace=False)
-        colours = rng.choice(palette, self.pixels)
+        colours = new_corners(positions)
         [best] = loss_of((yield Candidates(positions[None], colours[None])))
         for spent in range(1, task.queries):
             share = p_init / _DIVISORS[bisect_left(_MILESTONES, spent / task.queries)]
@@ -44,7 +51,7 @@ class SparseRS(FixedPixelAttack):
             arriving = drawn[~np.isin(drawn, positions)][:count]
             new_positions, new_colours = positions.copy(), colours.copy()
             new_positions[leaving[: len(arriving)]] = arriving
-            new_colours[leaving] = rng.choice(palette, count)
+            new_colours[leaving] = new_corners(new_positions[leaving])
             [loss] = loss_of((yield Candidates(new_positions[None], new_colours[None])))
             if loss < best:
                 positions, colours, best = new_positions, new_colours, loss

@@ -14,7 +14,7 @@ _LARGE_WEIGHT = 4_000_000
 def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies in it. Emulation is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 

@@ -47,10 +47,11 @@ class _Recorder(TorchDispatchMode):
         # Holding every tensor also keeps ids and addresses from being reused.
         self._sharing: dict[int, list[torch.Tensor]] = defaultdict(list)
         self._overwritten: set[int] = set()
+        self._parts: dict[int, tuple[torch.Tensor, Node]] = {}  # slices, with what they are of
         self._from_image: set[Node] = set()
         # Inference mode shows whole operations, such as `linear`, and not their pieces.
         with torch.inference_mode():
-            images = image.expand(batch, -1, -1, -1).clone()
+            images = image.expand(batch, -1, -1, -1).clone(memory_format=torch.contiguous_format)
             self.image = self._bind(images, Node(None))
             self._from_image.add(self.image)
             try:
@@ -79,9 +80,11 @@ class _Recorder(TorchDispatchMode):
         from_image = not self._from_image.isdisjoint(node.inputs)
         if schema.is_mutable:
             node.op = _pure_twin(func)
-            self._overwrite(args[0])
+            self._overwrite(args[0], node)
         if isinstance(result, torch.Tensor):
             made = [self._bind(result, node)]
+            if node.name in ("slice", "select", "alias") and not schema.is_mutable:
+                self._parts[id(result)] = args[0], node
         elif isinstance(result, tuple | list):
             made = [
                 self._bind(item, Node(pick, {"items": node, "index": index}))
@@ -103,8 +106,17 @@ class _Recorder(TorchDispatchMode):
         self._sharing[tensor.untyped_storage().data_ptr()].append(tensor)
         return node
 
-    def _overwrite(self, tensor: torch.Tensor) -> None:
+    def _overwrite(self, tensor: torch.Tensor, values: Node) -> None:
+        """A write into a slice is a new value for what it is a slice of. Other views go stale."""
+        stale = set(self._overwritten)
         self._overwritten.update(map(id, self._sharing[tensor.untyped_storage().data_ptr()]))
+        values.shape = tuple(tensor.shape)
+        while id(tensor) in self._parts:
+            tensor, cut = self._parts[id(tensor)]
+            if id(tensor) not in self._nodes or id(tensor) in stale:
+                raise UnsupportedError("it writes into a tensor that outlives the call")
+            values = self._bind(tensor, _with_part(self._nodes[id(tensor)], cut, values))
+            self._from_image.add(values)
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, tuple | list):
@@ -114,6 +126,20 @@ class _Recorder(TorchDispatchMode):
         if id(value) in self._overwritten:
             raise UnsupportedError("it writes into one view of a tensor and reads another")
         return self._nodes.get(id(value), value)
+
+
+def _with_part(whole: Node, cut: Node, part: Node) -> Node:
+    """`whole`, with `part` in the place that the slice or select `cut` takes from it."""
+    aten, place = torch.ops.aten, {key: value for key, value in cut.args.items() if key != "self"}
+    if cut.name == "select":
+        dim = place["dim"] % len(whole.shape)
+        shape = (*part.shape[:dim], 1, *part.shape[dim:])
+        part = Node(aten.unsqueeze.default, {"self": part, "dim": dim}, shape)
+        index = place["index"] % whole.shape[dim]
+        place = {"dim": dim, "start": index, "end": index + 1}
+    if part.shape == whole.shape:
+        return part
+    return Node(aten.slice_scatter.default, {"self": whole, "src": part, **place})
 
 
 def _pure_twin(func: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pixelaudit.cone.graph import Node, leaves
+from pixelaudit.cone.graph import Node
 from pixelaudit.cone.layers import Conv, affine, cast
 from pixelaudit.cone.tables import Axes
 from pixelaudit.core.arrays import Ints
@@ -14,38 +14,42 @@ from pixelaudit.core.arrays import Ints
 _POINTWISE = {
     *("celu", "elu", "gelu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu"),
     *("log_sigmoid", "mish", "relu6", "rrelu", "selu", "silu", "softplus", "softshrink"),
+    *("copy", "zeros_like", "ones_like", "full_like"),
     *("threshold", "multiply", "divide", "subtract", "negative", "clip", "square", "rsub", "where"),
 }
 # Calls that work along the dimensions that they name, and treat all others alike.
 _ALONG_DIMS = {
     *("cat", "concat", "concatenate", "slice", "narrow", "flip", "roll", "index_select", "select"),
+    *("max", "min", "slice_scatter"),
     *("chunk", "split", "split_with_sizes", "glu", "softmax", "log_softmax"),
     *("mean", "sum", "amax", "amin", "var", "std", "linalg_vector_norm"),
 }
 _REARRANGING = {"slice", "narrow", "pad", "constant_pad_nd", "upsample_nearest2d", "flip"}
 
 
-def axes_after(node: Node, axes: Axes) -> Axes | None:
+def axes_after(node: Node, axes: Axes, rank: int) -> Axes | None:
     """Where rows and columns lie in the result, if each position is computed from itself alone.
 
-    `axes` says where they lie in the inputs.
+    `axes` says where they lie in the inputs, which have `rank` dimensions. The constants of a
+    pointwise call must be uniform.
     """
     name, args = node.name, node.args
-    source = node.inputs[0]
-    rank = len(source.shape)
-    from_end = (axes[0] - rank, axes[1] - rank)
     if isinstance(node.op, Conv):
         return axes if node.op.is_pointwise and axes == (2, 3) else None
-    if node.op in (affine, cast) or name in _POINTWISE or _is_tagged_pointwise(node):
-        constants = (leaf for leaf in leaves(args) if isinstance(leaf, torch.Tensor))
-        uniform = all(_is_uniform(constant, (-rank, *from_end)) for constant in constants)
-        return axes if uniform and len(node.shape) == rank else None
+    if is_pointwise(node):
+        return axes if len(node.shape) == rank else None
     if name in _ALONG_DIMS:
         return _along_dims(node, axes, rank)
     if node.inputs != [node.first]:
         return None
     if name in ("to", "_to_copy", "type_as"):
         return axes
+    if name == "repeat":
+        return (
+            axes
+            if len(node.shape) == rank and all(args["repeats"][dim] == 1 for dim in (0, *axes))
+            else None
+        )
     if name in ("prelu", "channel_shuffle"):
         return axes if 1 not in axes else None
     if name in ("linear", "layer_norm", "rms_norm"):
@@ -61,12 +65,15 @@ def axes_after(node: Node, axes: Axes) -> Axes | None:
     return (order.index(axes[0]), order.index(axes[1])) if order and order[0] == 0 else None
 
 
-def _is_tagged_pointwise(node: Node) -> bool:
-    return torch.Tag.pointwise in getattr(node.op, "tags", ())
+def is_pointwise(node: Node) -> bool:
+    tagged = torch.Tag.pointwise in getattr(node.op, "tags", ())
+    return tagged or node.op in (affine, cast) or node.name in _POINTWISE
 
 
-def _is_uniform(constant: torch.Tensor, dims: tuple[int, ...]) -> bool:
-    return all(constant.ndim < -dim or constant.shape[dim] == 1 for dim in dims)
+def is_uniform(constant: torch.Tensor, axes: Axes, rank: int) -> bool:
+    """Whether it broadcasts the same over the batch, rows and columns of maps of this rank."""
+    shape = (1,) * (rank - constant.ndim) + tuple(constant.shape)
+    return all(shape[dim] == 1 for dim in (0, *axes))
 
 
 def _along_dims(node: Node, axes: Axes, rank: int) -> Axes | None:
@@ -74,10 +81,11 @@ def _along_dims(node: Node, axes: Axes, rank: int) -> Axes | None:
     if named is None or named == []:
         return None
     dims = {dim % rank for dim in (named if isinstance(named, list) else [named])}
-    joins_constants = any(isinstance(item, torch.Tensor) for item in node.args.get("tensors", []))
+    parts = node.args.get("tensors", [node.first, node.args.get("src")])
+    joins_constants = any(isinstance(item, torch.Tensor) for item in parts)
     if dims & {0, *axes} or joins_constants:
         return None
-    dropped = dims if node.shape and len(node.shape) < rank else set()
+    dropped = dims if node.name == "select" or node.args.get("keepdim") is False else set()
     rows, columns = (axis - sum(dim < axis for dim in dropped) for axis in axes)
     return rows, columns
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 from pixelaudit.cone import locality
 from pixelaudit.cone.capture import CAPTURE_BATCH, pick
 from pixelaudit.cone.dense import DenseRewriter
-from pixelaudit.cone.graph import Graph, Node, in_order, users_of
+from pixelaudit.cone.graph import Graph, Node, in_order
 from pixelaudit.cone.layers import Conv, Pool, TiledConv, global_mean
 from pixelaudit.cone.tables import Axes, Batch, Read, Table, Weigh
 from pixelaudit.cone.windows import Window, union
@@ -55,10 +55,12 @@ class Planner:
         pixel = tuple(Window.around(np.eye(length, dtype=bool)) for length in graph.image.shape[2:])
         self._cones = {graph.image: Cone(self.colours, pixel)}
 
-        nodes = in_order([graph.output])
-        self._users = users_of(nodes)
-        for node in nodes:
-            if node.op is not None:
+        self._count = graph.count
+        self._varying = {graph.image}
+        for node in in_order([graph.output]):
+            # `new_zeros` and its like take only the type from their input.
+            if not self._varying.isdisjoint(node.inputs) and not node.name.startswith("new_"):
+                self._varying.add(node)
                 self._plan(node)
         self.output = self._as_whole(graph.output)
 
@@ -75,12 +77,12 @@ class Planner:
             self._as_whole(node)
 
     def _windowed(self, node: Node) -> Cone | Node | None:
-        source = node.inputs[0]
+        source = next(source for source in node.inputs if source in self._varying)
         if node.name == "linear" and source not in self._cones:
             return self._linear(node)
         if source not in self._cones or all(w.is_whole for w in self._cones[source].windows):
             return None
-        if (cone := self._same_positions(node)) is not None:
+        if (cone := self._same_positions(node, source)) is not None:
             return cone
         if self._cones[source].axes == NCHW and len(source.shape) == 4:
             if isinstance(node.op, Conv):
@@ -97,28 +99,43 @@ class Planner:
 
     # Calls that keep positions apart run as they are, on windows.
 
-    def _same_positions(self, node: Node) -> Cone | None:
-        first = self._cones[node.inputs[0]]
+    def _same_positions(self, node: Node, source: Node) -> Cone | None:
+        first = self._cones[source]
         if node.op is pick:
             return Cone(node.rewired(lambda _: first.values), first.windows, first.axes)
         if locality.regroups_channels(node, first.axes):
             shape = [-1, *node.shape[1:-2], *first.size]
             values = self._call(torch.reshape, input=first.values, shape=shape)
             return Cone(values, first.windows, (len(shape) - 2, len(shape) - 1))
-        cones = [self._cones[source] for source in node.inputs if source in self._cones]
-        kinds = {(cone.axes, *(window.length for window in cone.windows)) for cone in cones}
-        ranks = {len(source.shape) for source in node.inputs}
-        if len(cones) < len(node.inputs) or len(kinds) > 1 or len(ranks) > 1:
+        node = self._with_constant_maps(node, first.axes)
+        cones = [self._cones.get(item) for item in node.inputs if item in self._varying]
+        kinds = {_kind_of_map(item, first.axes) for item in node.inputs}
+        if len(kinds) > 1 or any(cone is None or cone.axes != first.axes for cone in cones):
             return None
-        if (axes := locality.axes_after(node, first.axes)) is None:
+        if (axes := locality.axes_after(node, first.axes, len(source.shape))) is None:
             return None
         windows = first.windows
         if len(cones) > 1:
-            windows = tuple(map(union, zip(*(cone.windows for cone in cones), strict=True)))
-        values = node.rewired(lambda source: self._on_windows(source, windows))
-        share = math.prod(window.size / window.length for window in windows)
-        self._rewriter.charge(node, share)
-        return Cone(values, windows, axes)
+            windows = tuple(map(union, zip(*(cone.windows for cone in cones if cone), strict=True)))
+
+        def window_of(item: Node) -> Node:
+            if item in self._varying:
+                return self._on_windows(item, windows)
+            return self._clean(item, windows, False, first.axes)
+
+        self._rewriter.charge(node, math.prod(window.size / window.length for window in windows))
+        return Cone(node.rewired(window_of), windows, axes)
+
+    def _with_constant_maps(self, node: Node, axes: Axes) -> Node:
+        """A constant that varies by position, such as a mean image, is cached like any map."""
+        args = dict(node.args)
+        for name, value in args.items() if locality.is_pointwise(node) else ():
+            if isinstance(value, torch.Tensor) and not locality.is_uniform(
+                value, axes, len(node.shape)
+            ):
+                spread = {"constant": value, "count": self._count, "shape": node.shape}
+                args[name] = Node(_for_each_image, spread, node.shape)
+        return Node(node.op, args, node.shape)
 
     def _on_windows(self, node: Node, windows: Windows) -> Node:
         cone = self._cones[node]
@@ -241,9 +258,9 @@ class Planner:
             self.tables[node] = Table(node.shape, axes)
         return self.tables[node]
 
-    def _clean(self, node: Node, windows: Windows, by_position: bool) -> Node:
+    def _clean(self, node: Node, windows: Windows, by_position: bool, axes: Axes = NCHW) -> Node:
         cells = [window.cells for window in windows]
-        read = Read(self._table(node, NCHW), cells, self._like.device, by_position)
+        read = Read(self._table(node, axes), cells, self._like.device, by_position)
         return self._call(read, batch=self.batch)
 
     def _change(self, node: Node, by_position: bool = False) -> Node:
@@ -284,6 +301,15 @@ class Planner:
             (cone.values, Read(table, [w.cells for w in cone.windows], self._like.device))
             for cone, table in cones
         ]
+
+
+def _kind_of_map(node: Node, axes: Axes) -> tuple[int, ...]:
+    """The rank, and the batch, row and column sizes: maps that agree in these line up."""
+    return (len(node.shape), *(size for dim, size in enumerate(node.shape) if dim in (0, *axes)))
+
+
+def _for_each_image(constant: torch.Tensor, count: int, shape: tuple[int, ...]) -> torch.Tensor:
+    return constant.expand(count, *shape[1:])
 
 
 def _subtract_into(values: torch.Tensor, clean: torch.Tensor) -> torch.Tensor:

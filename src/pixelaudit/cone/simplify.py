@@ -190,8 +190,35 @@ def _view(node: Node) -> Node:
 
 
 def _slice(node: Node) -> Node:
-    whole = node.inputs == [node.first] and node.args["dim"] != 0 and node.shape == node.first.shape
-    return _source(node) if whole else node
+    whole = node.inputs == [node.first] and node.shape == node.first.shape
+    # Along the batch, only an open end takes everything at any batch size.
+    any_batch = node.args["dim"] != 0 or (whole and (node.args["end"] or 2**62) >= 2**62)
+    return _source(node) if whole and any_batch else node
+
+
+def _stack(node: Node) -> Node:
+    parts, dim = node.args["tensors"], node.args["dim"] % len(node.shape)
+    if node.inputs != parts or dim == 0:
+        return node
+    shape = (*node.shape[:dim], 1, *node.shape[dim + 1 :])
+    layers = [Node(aten.unsqueeze.default, {"self": part, "dim": dim}, shape) for part in parts]
+    return Node(aten.cat.default, {"tensors": layers, "dim": dim}, node.shape)
+
+
+def _expand(node: Node) -> Node:
+    """Grey to colour, as a repeat: that names no sizes, so it suits a window too."""
+    before, after = node.first.shape, node.shape
+    if (
+        not isinstance(node.first, Node)
+        or len(after) != 4
+        or (before[0], *before[2:]) != (after[0], *after[2:])
+    ):
+        return node
+    return Node(
+        aten.repeat.default,
+        {"self": node.first, "repeats": [1, after[1] // before[1], 1, 1]},
+        after,
+    )
 
 
 _REWRITES: dict[str, Callable[[Node], Node]] = {
@@ -201,6 +228,8 @@ _REWRITES: dict[str, Callable[[Node], Node]] = {
     **dict.fromkeys(["pad", "constant_pad_nd"], _pad),
     **dict.fromkeys(["view", "_unsafe_view"], _view),
     "adaptive_avg_pool2d": _adaptive_average,
+    "expand": _expand,
     "mean": _mean,
+    "stack": _stack,
     "slice": _slice,
 }

@@ -120,14 +120,14 @@ class Read:
             # Spare rows come last, so the larger index is the changed cell where there is one.
             starts = torch.arange(start, end, area, device=indices.device)
             indices = torch.maximum(indices, self._own(batch, starts))
-        cells = table.rows.index_select(0, indices.view(-1)).view(*indices.shape, *table.cell)
+        cells = table.rows.index_select(0, indices.flatten()).view(*indices.shape, *table.cell)
         return cells.movedim(self._order, (0, *table.axes))
 
     def write(self, batch: Batch, values: torch.Tensor) -> None:
         """The reverse of a plain read: make these windows part of their base images."""
         table = self.table
         cells = values.movedim((0, *table.axes), self._order).reshape(-1, *table.cell)
-        table.rows.index_copy_(0, self.indices(batch).view(-1), cells)
+        table.rows.index_copy_(0, self.indices(batch).flatten(), cells)
 
 
 class Weigh:

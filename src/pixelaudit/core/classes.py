@@ -33,6 +33,9 @@ class Classes:
         hint = hint if self.names else ", and has no class names (--classes gives them)"
         raise InputError(f"the model has no class {text!r}{hint}")
 
+    def knows(self, name: str) -> bool:
+        return len(self._lookup(name)) == 1
+
     def _lookup(self, text: str) -> set[int]:
         by_name, by_alias = self._spellings
         return by_name.get(_plain(text)) or by_alias.get(_plain(text)) or set()

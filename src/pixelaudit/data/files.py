@@ -16,6 +16,7 @@ _SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic"),
 )
+_SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
 _FAILURES = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
@@ -61,6 +62,8 @@ def from_file(path: Path) -> Dataset:
 
 def from_folder(root: Path) -> Dataset:
     loose, folders = _entries(root)
+    if folders and not loose and all(folder.name.lower() in _SPLITS for folder in folders):
+        raise InputError(f"{root} holds splits and not classes: give one, such as {folders[-1]}")
     by_class = [_images_under(folder, {root.resolve()}) for folder in folders]
     sorted_files = [file for files in by_class for file in files]
     if loose and sorted_files:
@@ -91,10 +94,16 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
             if entry.name.startswith(".") or entry.name in ("__MACOSX", "__pycache__"):
                 continue
             if entry.is_dir():
-                folders.append(folder / entry.name)
+                folders += [] if _holds_results(folder / entry.name) else [folder / entry.name]
             elif entry.name.lower().endswith(_SUFFIXES):
                 images.append(folder / entry.name)
     return images, folders
+
+
+def _holds_results(folder: Path) -> bool:
+    """Our own pictures, saved inside the data, must not turn into a class."""
+    homes = folder.iterdir() if folder.name == "runs" else [folder]
+    return any((home / name).exists() for home in homes for name in ("run.sqlite", "map.npz"))
 
 
 def _images_under(folder: Path, above: set[Path]) -> list[Path]:

@@ -41,16 +41,29 @@ def match_labels(dataset: Dataset, classes: Classes) -> tuple[Ints | None, Class
     notes: list[str] = []
     if labels is None:
         return None, classes, notes
-    if names is not None and classes.names and not dataset.labels_are_indices:
+    if (
+        names is not None
+        and classes.names
+        and (not dataset.labels_are_indices or all(map(classes.knows, names)))
+    ):
         present = set(labels.tolist())
         matched = [classes.index(name) if i in present else -1 for i, name in enumerate(names)]
         labels = np.array(matched)[labels]
     elif names is not None and all(name.isdecimal() for name in names):
-        labels = np.array([int(name) for name in names])[labels]
+        numbers = [int(name) for name in names]
+        labels = np.array(numbers)[labels]
+        if numbers != sorted(numbers):
+            notes.append(
+                "Classes named by numbers are taken as those numbers. If the model learnt them in "
+                "text order (0, 1, 10, 11, 2, ...), give that order with --classes."
+            )
     elif names is not None and not classes.names and len(names) == classes.count:
         classes = Classes(classes.count, tuple(names))
         if not dataset.labels_are_indices:
-            notes.append("The model has no class names, so the data's are taken in sorted order.")
+            notes.append(
+                f"The model has no class names, so the data's are taken in sorted order: "
+                f"{_some(names)}."
+            )
     elif not dataset.labels_are_indices:
         raise InputError(
             f"{dataset.source} names {len(names or ())} classes ({_some(names or ())}) and the "

@@ -64,10 +64,11 @@ class Job:
         self._claims: dict[Goal, list[_Claim]] = defaultdict(list)
         self._examples: dict[Goal, Example] = {}
         self._history: list[float] = []
+        self._has_responded = False
 
     def run(self) -> Step[Outcome]:
         if self.goal.target == self.goal.label:
-            return self._outcome(Status.SKIPPED, "the target is the true class")
+            return self._outcome(Status.SKIPPED, "target is the label")
         goals = [self.goal]
         if self._all_targets and not self.attack.ignores_scores:
             goals = [Goal(self.goal.label, target) for target in self._others]
@@ -81,7 +82,11 @@ class Job:
             if not self._examples:
                 return self._outcome(Status.ERROR, "the model returned NaN for a changed image")
         self._settle()
-        return self._outcome(Status.FOOLED if self._examples else Status.NOT_FOUND, reason)
+        if self._examples:
+            return self._outcome(
+                Status.FOOLED, "fooled" if self.attack.stops_at_success else reason
+            )
+        return self._outcome(Status.NOT_FOUND, reason if self._has_responded else "no response")
 
     def _pursue(self, goal: Goal, shared: dict[str, Any]) -> Step[str]:
         self.goal, subject = goal, self.subject
@@ -121,6 +126,7 @@ class Job:
         margins = self._overall.margin(logits)
         if np.isnan(margins).any():
             raise _BadScoresError
+        self._has_responded = self._has_responded or bool((logits != self.subject.logits).any())
         self._margin = min(self._margin, float(margins.min()))
         winners = np.flatnonzero(margins < 0)
         if not len(winners):

@@ -31,6 +31,7 @@ _WORTHWHILE = 0.1
 _HEAVY_ON_CPU, _HEAVY_ON_GPU = 1e7, 2e8
 
 
+@torch.inference_mode(False)  # weights that are folded in that mode would give no gradients
 def choose_for_module(
     model: Model,
     backend: TorchBackend,
@@ -66,7 +67,7 @@ def choose_for_module(
 def _gives_gradients(slopes: Slopes, image: Pixels) -> bool:
     try:
         return bool(slopes([(image, SlopeAt({}, Goal(0)))]))
-    except RuntimeError:
+    except Exception:  # there are many ways to leave autograd, each with its own error
         return False
 
 

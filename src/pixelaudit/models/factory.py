@@ -20,6 +20,7 @@ def call_factory(text: str, forms: str) -> Any:
         raise InputError(f"{path} does not exist")
     # As when it is run as a script, the file can import its neighbours.
     folder = str(path.resolve().parent)
+    was_there = folder in sys.path
     sys.path.insert(0, folder)
     try:
         namespace = _execute(path)
@@ -35,7 +36,9 @@ def call_factory(text: str, forms: str) -> Any:
     except (Exception, SystemExit) as error:
         raise InputError(f"{text} failed: {one_line(error)}") from error
     finally:
+        # Last from now on: the model may import more when it runs, but must hide nothing.
         sys.path.remove(folder)
+        sys.path.extend([] if was_there else [folder])
 
 
 def _execute(path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A classifier of 8-bit images, whatever is behind it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -61,9 +62,19 @@ class Model:
             raw = self.raw(probes)
         except ModelError as error:
             kind = "grey" if channels == 1 else "colour"
+            about_size = re.search("size|shapes|dimension|bounds|height|width", str(error))
+            hint = "; is that its size?" if about_size else ""
             raise InputError(
-                f"{self.name} fails on {height}x{width} {kind} images; is that its size? ({error})"
+                f"{self.name} fails on {height}x{width} {kind} images{hint} ({error})"
             ) from error
+        is_whole = (
+            raw.shape[1] == 1 and raw.min() >= 0 and raw.max() > 1 and (raw == np.rint(raw)).all()
+        )
+        if is_whole and self.output is None:
+            raise InputError(
+                f"{self.name} seems to return class numbers: "
+                "return its scores, or say --output logits"
+            )
         if np.isnan(raw[0]).any():
             raise InputError(f"{self.name} returns NaN for the first image: check its weights")
         count = max(2, raw.shape[1])

@@ -4,9 +4,10 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from pixelaudit.attacks.base import Attack, Search, Task
+from pixelaudit.attacks.base import Attack, Search, Shape, Task
 from pixelaudit.attacks.pixel.climb import Climb
 from pixelaudit.attacks.pixel.fewest import fewest_pixels
+from pixelaudit.attacks.pixel.patience import USUAL_QUERIES
 
 
 class Pixel(Attack):
@@ -33,8 +34,17 @@ class Pixel(Attack):
     def sets_one_pixel_at_a_time(self) -> bool:
         return True
 
+    def default_queries(self, shape: Shape) -> int:
+        # What is beyond the usual is only spent on finding a first example, and on pruning.
+        return USUAL_QUERIES * (4 if self.pixels == "min" else 1)
+
     def search(self, task: Task) -> Search:
-        climb = Climb(task, guided=self.needs_gradients, one_pixel=self.pixels == 1)
+        climb = Climb(
+            task,
+            guided=self.needs_gradients,
+            one_pixel=self.pixels == 1,
+            effort=self.queries or USUAL_QUERIES,
+        )
         if self.pixels == "min":
             return (yield from fewest_pixels(climb, self.give_up))
         while not (self.give_up and climb.patience.has_run_out(self.pixels)):

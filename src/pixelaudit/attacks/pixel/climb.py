@@ -19,14 +19,17 @@ from pixelaudit.core.edits import Candidates, Colour, Edit
 
 _ASK = 16
 _FIRST_ASK_FOR_ONE, _FIRST_ASK_FOR_MANY = 49, 20
-_ROUNDS_ON_A_BASE = 2
-_TURNOVER = 0.1  # the share of the pixels that may be replaced at once
-_STALE = 0.8  # what a gain is still worth once the base has changed
+_POSITIONS_PER_FIRST_PROBE = 400  # a large image needs a wider first look
+_MANY = 20  # with fewer pixels than this, each base is worth a second round
+_TURNOVER = 0.14  # the share of the pixels that may be replaced at once
+_STALE = 0.9  # what a gain is still worth once the base has changed
 _SHARED_PROBES = 1024  # kept for an image's other targets
 
 
 class Climb:
-    def __init__(self, task: Task, guided: bool, one_pixel: bool) -> None:
+    def __init__(self, task: Task, guided: bool, one_pixel: bool, effort: int) -> None:
+        """`effort` is how many queries the search is meant to take at most."""
+        self.effort = effort
         self.task, self._guided, self._one_pixel = task, guided, one_pixel
         self.spent = 0
         self.is_stuck = False
@@ -38,11 +41,12 @@ class Climb:
         self._closest_here = np.inf
         top = task.logits[task.logits >= task.logits.max() - 60]
         self._noise = 4e-6 * float(np.abs(top).max())  # of float32, with a wide allowance
-        self.patience = Patience(task, self._noise)
+        self.patience = Patience(task, effort, self._noise)
         # Probes on the clean image, with their logits, from the searches for other targets.
         self._shared: dict[Probe, Floats] = task.shared.setdefault("probes", {})
         if self._shared:
-            self.patience.observe(task.goal.margin(np.array([*self._shared.values()])), effort=0.3)
+            margins = task.goal.margin(np.array([*self._shared.values()]))
+            self.patience.observe(margins, task.goal.margin(task.logits) - margins, effort=0.3)
 
     @cached_property
     def _proposer(self) -> Proposer:
@@ -73,9 +77,8 @@ class Climb:
     def round(self, pixels: int) -> Step[Edit | None]:
         """One ask, of images with up to `pixels` changed. Returns an edit if it succeeds."""
         goal, proposer = self.task.goal, self._proposer
-        if proposer.fresh and (
-            len(self._base) < pixels - 1 or (self._base and self._rounds_here >= _ROUNDS_ON_A_BASE)
-        ):
+        has_stayed = self._base and self._rounds_here >= (2 if pixels < _MANY else 1)
+        if proposer.fresh and (len(self._base) < pixels - 1 or has_stayed):
             self._exchange(pixels)
         if self._guided and self._rounds_here == 0:
             slope: Slope = yield SlopeAt(dict(self._base), goal)
@@ -93,8 +96,9 @@ class Climb:
         logits = yield from self.ask(probes + itself, self._base)
         margins, losses = goal.margin(logits), self._loss(logits)
         self._level = float(losses[-1]) if itself else self._level
-        proposer.learn(probes, self._gains(losses[: len(probes)]))
-        self.patience.observe(margins)
+        gains = self._gains(losses)
+        proposer.learn(probes, gains[: len(probes)])
+        self.patience.observe(margins, gains)
         self._rounds_here += 1
         self._closest_here = min(self._closest_here, float(margins.min()))
         if not self._base and len(self._shared) < _SHARED_PROBES:
@@ -106,9 +110,11 @@ class Climb:
 
     def _propose(self, pixels: int) -> list[Probe]:
         proposer, taken = self._proposer, self._base
-        size = max(_ASK, round(2 * _TURNOVER * pixels))
+        size = max(_ASK, round(_TURNOVER * pixels))
         if not proposer.gains:
-            size = max(size, _FIRST_ASK_FOR_ONE if self._one_pixel else _FIRST_ASK_FOR_MANY)
+            wide = min(self.effort // 3, self.task.positions // _POSITIONS_PER_FIRST_PROBE)
+            least = _FIRST_ASK_FOR_ONE if self._one_pixel else _FIRST_ASK_FOR_MANY
+            size = max(size, least, 0 if self._guided else wide)
         probes, self._retry = self._retry, []
         probes += proposer.old_favourites(1 if proposer.has_corners_left else size // 2, taken)
         probes += proposer.shades(round(size * self._share_of_shades()), taken)

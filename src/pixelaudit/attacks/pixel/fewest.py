@@ -31,7 +31,7 @@ def fewest_pixels(climb: Climb, give_up: bool) -> Search:
 
 def _search_for(climb: Climb, pixels: int, give_up: bool) -> Step[Edit | None]:
     # Whatever is found must still be pruned within the budget.
-    limit = climb.task.queries - 3 * pixels - 24
+    limit = min(climb.effort, climb.task.queries - 3 * pixels - 24)
     while climb.spent < limit and not (give_up and climb.patience.has_run_out(pixels)):
         found = yield from climb.round(pixels)
         if found is not None or climb.is_stuck:
@@ -51,7 +51,15 @@ def _prune(climb: Climb, edit: Edit) -> Step[tuple[Edit, dict[int, float]]]:
         if not spare:
             return kept, dict(zip(kept, margins.tolist(), strict=True))
         del kept[spare[0][0]]
-        for restore in spare[1:]:
-            if task.goal.margin((yield from climb.ask([restore], kept))) < 0:
-                del kept[restore[0]]
+        # Each could go alone. To see how many can go together, try blocks that grow and shrink.
+        spare, block = spare[1:], 1
+        while spare:
+            leaving = dict(spare[:block])
+            rest = {p: colour for p, colour in kept.items() if p not in leaving}
+            if rest and task.goal.margin((yield from climb.ask(list(rest.items())[:1], rest))) < 0:
+                kept, spare, block = rest, spare[block:], 2 * block
+            elif block > 1:
+                block //= 2
+            else:
+                break
     return kept, {}

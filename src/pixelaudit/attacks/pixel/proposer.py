@@ -12,7 +12,7 @@ from pixelaudit.core.edits import Colour, corner_colours
 
 Probe: TypeAlias = tuple[int, Colour]
 
-_STEEP_SHARE = 0.35  # of an ask, straight from the gradient
+_STEEP_SHARE = 0.5  # of an ask, straight from the gradient
 _COLOUR_STEPS = (8, 30, 90)
 _SMOOTHING = 3  # pixels over which the steepness is averaged
 _STEEPNESS_POWER = 0.4

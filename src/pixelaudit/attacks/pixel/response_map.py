@@ -9,11 +9,11 @@ from pixelaudit.core.edits import corner_colours
 
 _DISTANCE_POWER = 2.3  # harm grows about this fast with the distance from the clean colour
 _REACH = 3  # pixels to each side that one probe says something about
+_MEAN_SIGMA, _SPREAD_SIGMA = 1.2, 0.7  # pixels
 _OTHER_CORNER = 0.3  # how much a probe says about another colour, against its own
 _OWN_POSITION = 1.6  # how much more it says about its own position than the bell would have it
 _REGIONS = 16  # along each side, for the broad picture
 _REGION_BLUR = 0.2  # of a side
-_OPTIMISM = 1.5  # spreads added to the mean, where nothing near has been tried
 _CROWDING = 0.65  # what a pick leaves of its neighbours' scores
 _DEAD = 1e-3  # what is left of a position at which a probe changed nothing at all
 
@@ -38,6 +38,8 @@ class ResponseMap:
     def __init__(self, clean: Pixels, rng: np.random.Generator) -> None:
         self._rng = rng
         height, width, channels = clean.shape
+        # Spreads added to the mean where nothing near has been tried. Larger images hide more.
+        self._optimism = 1.5 * max(1, height * width / 1024) ** 0.13
         planes = clean.transpose(2, 0, 1).astype(np.float32) / 255
         self._size = (by_corner(planes**2, (1 - planes) ** 2) * (3 / channels)) ** (
             _DISTANCE_POWER / 2
@@ -50,10 +52,13 @@ class ResponseMap:
         corners, padded = len(self._size), (height + 2 * _REACH, width + 2 * _REACH)
         self._means = np.zeros((2, corners, *padded), np.float32)  # weights, weighted responses
         self._spreads = np.zeros((2, *padded), np.float32)  # weights, weighted squares
-        near = _bell(1.2)
+        near = _bell(_MEAN_SIGMA)
         near[_REACH, _REACH] += _OWN_POSITION
         likeness = np.where(np.eye(corners), 1, _OTHER_CORNER).astype(np.float32)
-        self._mean_stamps, self._spread_stamp = likeness[:, :, None, None] * near, _bell(0.7)
+        self._mean_stamps, self._spread_stamp = (
+            likeness[:, :, None, None] * near,
+            _bell(_SPREAD_SIGMA),
+        )
 
         self._regions = np.zeros((3, _REGIONS, _REGIONS))  # counts, responses, squares
         self._region_of = [np.arange(side) * _REGIONS // side for side in (height, width)]
@@ -115,7 +120,7 @@ class ResponseMap:
         )
         spread = np.sqrt((squares + 0.75 * broad_square) / (near + 0.75))
         promise: Floats = (total + 0.06 * broad_mean) / (seen + 0.06)
-        promise += _OPTIMISM * spread / np.sqrt(1 + 2.8 * seen)
+        promise += self._optimism * spread / np.sqrt(1 + 2.8 * seen)
         promise *= self._weight
         promise += self._tried
         return promise
