@@ -24,9 +24,10 @@ class TorchBackend:
         self, module: torch.nn.Module, mean: list[float], std: list[float], scale: float, bgr: bool
     ) -> None:
         self.module, self._scale, self._bgr = module, scale, bgr
-        tensors = itertools.chain(module.parameters(), module.buffers())
         # An empty tensor with the dtype and device that the module computes in.
-        self.like = next((t for t in tensors if t.is_floating_point()), torch.empty(0)).new_empty(0)
+        self.like = next(
+            (t for t in _tensors(module) if t.is_floating_point()), torch.empty(0)
+        ).new_empty(0)
         self._mean, self._std = (self.like.new_tensor(v).view(-1, 1, 1) for v in (mean, std))
 
     def to_tensor(self, images: Pixels) -> torch.Tensor:
@@ -56,6 +57,10 @@ class TorchBackend:
         with self.evaluating(), torch.no_grad():
             pixels = self.to_tensor(images).clone(memory_format=torch.contiguous_format)
             return to_numpy(torch.as_tensor(self.forward(pixels)))
+
+
+def _tensors(module: torch.nn.Module) -> Iterator[torch.Tensor]:
+    return itertools.chain(module.parameters(), module.buffers())
 
 
 def to_numpy(scores: torch.Tensor) -> Floats:
@@ -89,7 +94,7 @@ def wrap_module(
 ) -> Model:
     """`is_ours` says that we built the module. Anyone else's is copied before it is changed."""
     target = _device(device, is_ours)
-    moves = target is not None and any(t.device != target for t in module.state_dict().values())
+    moves = target is not None and any(t.device != target for t in _tensors(module))
     if not is_ours and (moves or weights is not None):
         module = copy.deepcopy(module)
     if weights is not None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pixelaudit.analysis.rates import Rate
-from pixelaudit.analysis.summary import summarise
+from pixelaudit.analysis.summary import Summary, summarise
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.outcome import Example, Outcome
 from pixelaudit.report import wording
@@ -44,6 +44,7 @@ def write_report(run: RunReader, path: Path) -> Path:
         summary=summary,
         info=run.info,
         words=wording,
+        fewest=_first_harmful_budget(summary),
         curve=_curve(summary.accuracy_by_pixels),
         cards=list(_cards(run)),
         examples=examples,
@@ -55,6 +56,13 @@ def write_report(run: RunReader, path: Path) -> Path:
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
     return path
+
+
+def _first_harmful_budget(summary: Summary) -> int:
+    """The budget for the headline; the largest if none did any harm."""
+    accuracy = summary.accuracy_by_pixels
+    harmful = (k for k, rate in accuracy.items() if rate.count < summary.clean_accuracy.count)
+    return next(harmful, max(accuracy))
 
 
 def _cards(run: RunReader) -> Iterator[_Card]:

@@ -51,7 +51,7 @@ class Climb:
     @cached_property
     def _proposer(self) -> Proposer:
         """Built on first use: with many classes, most targets are given up at a glance."""
-        proposer = Proposer(self.task.clean, self.task.rng)
+        proposer = Proposer(self.task.clean, self.task.rng, self._one_pixel)
         if self._shared:
             losses = self._loss(np.array([*self._shared.values()]))
             proposer.learn(list(self._shared), self._gains(losses))
@@ -129,7 +129,7 @@ class Climb:
         best = max(proposer.fresh.values(), default=0)
         if len(proposer.gains) < 96 or self._closest_here > best:
             return 0
-        return 0.45 if self._closest_here < 0.25 * best else 0.15
+        return 0.35 if self._closest_here < 0.25 * best else 0.15
 
     def _exchange(self, pixels: int) -> None:
         proposer, rng, base = self._proposer, self.task.rng, self._base

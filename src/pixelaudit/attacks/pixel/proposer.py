@@ -14,6 +14,7 @@ Probe: TypeAlias = tuple[int, Colour]
 
 _STEEP_SHARE = 0.5  # of an ask, straight from the gradient
 _COLOUR_STEPS = (8, 30, 90)
+_DOUBLE_STEPS = 0.3  # some colours are no better until two channels have moved
 _SMOOTHING = 3  # pixels over which the steepness is averaged
 _STEEPNESS_POWER = 0.4
 _LEAN = 0.6
@@ -22,9 +23,10 @@ _LEAN = 0.6
 class Proposer:
     """`gains` has each probe's latest gain; those in `fresh` were made on the current base."""
 
-    def __init__(self, clean: Pixels, rng: np.random.Generator) -> None:
+    def __init__(self, clean: Pixels, rng: np.random.Generator, one_pixel: bool) -> None:
         self._clean, self._rng = clean, rng
-        self._map = ResponseMap(clean, rng)
+        # Several pixels need only be good, and large changes mostly are. One must be the best.
+        self._map = ResponseMap(clean, rng, power=1.5 if one_pixel else 2.3)
         self._corners = [tuple(colour) for colour in corner_colours(clean.shape[2]).tolist()]
         self._predicted: Floats | None = None
         self._prior: Floats | None = None
@@ -78,7 +80,7 @@ class Proposer:
         )
 
     def shades(self, count: int, taken: Collection[int]) -> list[Probe]:
-        """The best positions, with one channel of their best colour moved."""
+        """The best positions, with their best colour moved along a channel or two."""
         leaders: dict[int, Colour] = {}
         free = (probe for probe in self.fresh if probe[0] not in taken)
         for position, colour in heapq.nlargest(100, free, key=self.fresh.__getitem__):
@@ -87,15 +89,21 @@ class Proposer:
         probes = []
         for _ in range(count if parents else 0):
             position, colour = parents[(rng.geometric(0.3) - 1) % len(parents)]
-            channel = int(rng.integers(len(colour)))
-            step = round(rng.normal(0, _COLOUR_STEPS[rng.integers(len(_COLOUR_STEPS))]))
-            value = colour[channel] + step
-            if colour[channel] in (0, 255) and not 0 <= value <= 255:
-                value = colour[channel] - step
-            shade = (*colour[:channel], min(max(value, 0), 255), *colour[channel + 1 :])
+            shade = self._nudged(colour)
+            if rng.random() < _DOUBLE_STEPS:
+                shade = self._nudged(shade)
             if (position, shade) not in self.fresh:
                 probes.append((position, shade))
         return probes
+
+    def _nudged(self, colour: Colour) -> Colour:
+        rng = self._rng
+        channel = int(rng.integers(len(colour)))
+        step = round(rng.normal(0, _COLOUR_STEPS[rng.integers(len(_COLOUR_STEPS))]))
+        if (colour[channel], step > 0) in ((0, False), (255, True)):
+            step = -step
+        value = min(max(colour[channel] + step, 0), 255)
+        return (*colour[:channel], value, *colour[channel + 1 :])
 
     def old_favourites(self, count: int, taken: Collection[int]) -> list[Probe]:
         """What did best on earlier bases, and has not been tried on this one."""

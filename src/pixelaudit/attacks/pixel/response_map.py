@@ -7,10 +7,9 @@ import numpy as np
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.edits import corner_colours
 
-_DISTANCE_POWER = 2.3  # harm grows about this fast with the distance from the clean colour
 _REACH = 3  # pixels to each side that one probe says something about
 _MEAN_SIGMA, _SPREAD_SIGMA = 1.2, 0.7  # pixels
-_OTHER_CORNER = 0.3  # how much a probe says about another colour, against its own
+_OTHER_CORNER = 0.15  # how much a probe says about another colour, against its own
 _OWN_POSITION = 1.6  # how much more it says about its own position than the bell would have it
 _REGIONS = 16  # along each side, for the broad picture
 _REGION_BLUR = 0.2  # of a side
@@ -35,15 +34,14 @@ class ResponseMap:
     """A response is a probe's gain over the size of its change. Harmful pixels cluster, so the
     map keeps a local mean and a local spread of responses, backed by those of the region."""
 
-    def __init__(self, clean: Pixels, rng: np.random.Generator) -> None:
+    def __init__(self, clean: Pixels, rng: np.random.Generator, power: float) -> None:
+        """The size of a change is its distance from the clean colour to this `power`."""
         self._rng = rng
         height, width, channels = clean.shape
         # Spreads added to the mean where nothing near has been tried. Larger images hide more.
         self._optimism = 1.5 * max(1, height * width / 1024) ** 0.13
         planes = clean.transpose(2, 0, 1).astype(np.float32) / 255
-        self._size = (by_corner(planes**2, (1 - planes) ** 2) * (3 / channels)) ** (
-            _DISTANCE_POWER / 2
-        )
+        self._size = (by_corner(planes**2, (1 - planes) ** 2) * (3 / channels)) ** (power / 2)
         self._tried = np.where(self._size > 0, 0, -np.inf).astype(np.float32)
         self.untried = int(np.count_nonzero(self._size))
         # The jitter breaks ties by the image's own stream, and not by rounding error.
