@@ -18,7 +18,7 @@ SELECT s.*, a.text, o.status, o.queries, o.gradients, o.target, o.margin, o.reas
     e.prediction, e.confidence, e.path, e.clean_path
 FROM outcomes o JOIN samples s ON s.id = o.sample JOIN attacks a ON a.id = o.attack
     LEFT JOIN examples e USING (attack, sample)
-WHERE ?1 IS NULL OR a.text = ?1
+WHERE a.text = coalesce(?, a.text)
 ORDER BY o.attack, o.sample, e.rank
 """
 

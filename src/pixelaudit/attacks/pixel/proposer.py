@@ -25,8 +25,7 @@ class Proposer:
 
     def __init__(self, clean: Pixels, rng: np.random.Generator, one_pixel: bool) -> None:
         self._clean, self._rng = clean, rng
-        # Several pixels need only be good, and large changes mostly are. One must be the best.
-        self._map = ResponseMap(clean, rng, power=1.5 if one_pixel else 2.3)
+        self._map = ResponseMap(clean, rng, one_pixel)
         self._corners = [tuple(colour) for colour in corner_colours(clean.shape[2]).tolist()]
         self._predicted: Floats | None = None
         self._prior: Floats | None = None

@@ -9,7 +9,6 @@ from pixelaudit.core.edits import corner_colours
 
 _REACH = 3  # pixels to each side that one probe says something about
 _MEAN_SIGMA, _SPREAD_SIGMA = 1.2, 0.7  # pixels
-_OTHER_CORNER = 0.15  # how much a probe says about another colour, against its own
 _OWN_POSITION = 1.6  # how much more it says about its own position than the bell would have it
 _REGIONS = 16  # along each side, for the broad picture
 _REGION_BLUR = 0.2  # of a side
@@ -34,8 +33,11 @@ class ResponseMap:
     """A response is a probe's gain over the size of its change. Harmful pixels cluster, so the
     map keeps a local mean and a local spread of responses, backed by those of the region."""
 
-    def __init__(self, clean: Pixels, rng: np.random.Generator, power: float) -> None:
-        """The size of a change is its distance from the clean colour to this `power`."""
+    def __init__(self, clean: Pixels, rng: np.random.Generator, one_pixel: bool) -> None:
+        # The size of a change is its colour distance to this power, and a probe says this much
+        # about another colour. Several pixels need only be good, and large changes of any colour
+        # mostly are. A lone pixel must be the very best, so less is taken for granted.
+        power, other_corner = (1.5, 0.15) if one_pixel else (2.3, 0.3)
         self._rng = rng
         height, width, channels = clean.shape
         # Spreads added to the mean where nothing near has been tried. Larger images hide more.
@@ -52,7 +54,7 @@ class ResponseMap:
         self._spreads = np.zeros((2, *padded), np.float32)  # weights, weighted squares
         near = _bell(_MEAN_SIGMA)
         near[_REACH, _REACH] += _OWN_POSITION
-        likeness = np.where(np.eye(corners), 1, _OTHER_CORNER).astype(np.float32)
+        likeness = np.where(np.eye(corners), 1, other_corner).astype(np.float32)
         self._mean_stamps, self._spread_stamp = (
             likeness[:, :, None, None] * near,
             _bell(_SPREAD_SIGMA),
