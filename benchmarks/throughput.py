@@ -57,13 +57,18 @@ if __name__ == "__main__":
             256, size=(arguments.images, side, side, 3), dtype=np.uint8
         )
         model = pa.load_model(net, **cases.IMAGENET_INPUT)
-        attack = f"de:stop=never,queries={arguments.queries}"
-        info = pa.audit(
-            model, images, attacks=attack, precision=arguments.precision, progress=False
-        ).info
-        ours = arguments.images * arguments.queries / info.seconds
+        whole, start_up = (
+            pa.audit(
+                model, images, attacks=f"de:stop=never,queries={queries}",
+                precision=arguments.precision, progress=False,
+            ).info
+            for queries in (arguments.queries, 1)
+        )  # fmt: skip
+        queries = arguments.images * arguments.queries
+        ours, steady = queries / whole.seconds, queries / (whole.seconds - start_up.seconds)
         print(
-            f"{name}: {ours:,.0f} against {plain:,.1f} queries/s, {ours / plain:.2f}x "
-            f"({info.evaluator}, {info.precision})",
+            f"{name}: {ours:,.0f} against {plain:,.1f} queries/s, {ours / plain:.2f}x; "
+            f"{steady / plain:.2f}x after {start_up.seconds:.1f} s of start-up "
+            f"({whole.evaluator}, {whole.precision})",
             flush=True,
         )
