@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from torch.nn import functional
 
 IMAGENET_INPUT = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+RESNET_2B_INPUT = {"mean": (0.4914, 0.4822, 0.4465), "std": (0.2471, 0.2435, 0.2616)}
 
 
 @dataclass(frozen=True)
@@ -35,13 +37,39 @@ class Normalised(torch.nn.Module):
         return self.net((x - self.mean) / self.std)
 
 
+class Resnet2b(torch.nn.Module):
+    """The adversarially trained network of the VNN-COMP benchmark, from its ONNX file's weights."""
+
+    def __init__(self, path):
+        import onnx
+
+        super().__init__()
+        for tensor in onnx.load(path).graph.initializer:
+            values = torch.tensor(onnx.numpy_helper.to_array(tensor))
+            self.register_buffer(tensor.name.replace(".", "_"), values)
+
+    def _weights(self, name):
+        return getattr(self, f"{name}_weight"), getattr(self, f"{name}_bias")
+
+    def _conv(self, x, name, stride=1, padding=1):
+        return functional.conv2d(x, *self._weights(name), stride, padding)
+
+    def forward(self, x):
+        x = self._conv(x, "conv1", 2).relu()
+        branch = self._conv(self._conv(x, "layer1_0_conv1", 2).relu(), "layer1_0_conv2")
+        x = (branch + self._conv(x, "layer1_0_shortcut_0", 2, 0)).relu()
+        x = (self._conv(self._conv(x, "layer1_1_conv1").relu(), "layer1_1_conv2") + x).relu()
+        x = functional.linear(x.flatten(1), *self._weights("linear1")).relu()
+        return functional.linear(x, *self._weights("linear2"))
+
+
 def as_floats(images):
     return (torch.from_numpy(images).permute(0, 3, 1, 2) / 255).contiguous()
 
 
 def parser(description):
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("net", help="nin, resnet20 or a timm name")
+    arguments.add_argument("net", help="nin, resnet20, a timm name or the path of resnet_2b.onnx")
     arguments.add_argument("data", type=Path, help="an .npz, or a folder with labels.csv")
     arguments.add_argument("--nets", type=Path, help="the file that defines nin and resnet20")
     arguments.add_argument("--images", type=int, default=100, help="the first N that it gets right")
@@ -56,6 +84,8 @@ def load(arguments):
             nets[arguments.net](),
             nets["NIN_INPUT" if arguments.net == "nin" else "RESNET_INPUT"],
         )
+    elif arguments.net.endswith(".onnx"):
+        net, preprocessing = Resnet2b(arguments.net), RESNET_2B_INPUT
     else:
         import timm
 

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pixelaudit.api.audit import audit
     from pixelaudit.api.pixel_map import PixelMap, pixel_map
     from pixelaudit.api.result import Result, open_run
+    from pixelaudit.api.transfer import Transfer, transfer
     from pixelaudit.core.errors import InputError, ModelError
     from pixelaudit.core.outcome import Example, Outcome, Status
     from pixelaudit.models import Model, load_model
@@ -21,6 +22,8 @@ _HOMES = {
     "pixel_map": "api.pixel_map",
     "Result": "api.result",
     "open_run": "api.result",
+    "Transfer": "api.transfer",
+    "transfer": "api.transfer",
     "InputError": "core.errors",
     "ModelError": "core.errors",
     "Example": "core.outcome",
@@ -38,11 +41,13 @@ __all__ = [
     "PixelMap",
     "Result",
     "Status",
+    "Transfer",
     "attacks",
     "audit",
     "load_model",
     "open_run",
     "pixel_map",
+    "transfer",
 ]
 
 

@@ -31,6 +31,14 @@ class Rate:
             "interval": list(self.interval),
         }
 
+    @classmethod
+    def revive(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """The same fields, with a `Rate` for each that `as_dict` made."""
+        return {
+            name: cls(v["count"], v["total"]) if isinstance(v, dict) and "interval" in v else v
+            for name, v in fields.items()
+        }
+
     def __str__(self) -> str:
         if self.value is None:
             return "0/0"

@@ -1,19 +1,22 @@
 """The figures that answer the user's question."""
 
-from collections import Counter
 from dataclasses import asdict, dataclass
-from itertools import accumulate
 from statistics import median
 from typing import Any
 
+from pixelaudit.analysis.accuracy import accuracy_curves
+from pixelaudit.analysis.masking import masking_findings
 from pixelaudit.analysis.rates import Rate
-from pixelaudit.core.outcome import Status
+from pixelaudit.core.budget import Budget, Norm
+from pixelaudit.core.outcome import NO_GRADIENT, Status
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
 
 _REASON_NOTES = {
     "target is the label": "skipped {} of the images: their true class is the target.",
     "gave up": "left {} of the images early, as far from fooled; give_up=false goes on.",
     "no response": "never saw the scores of {} of the images move, so it searched blindly.",
+    "less confident": "fooled {} of the images with less than the confidence asked for.",
+    NO_GRADIENT: "met a zero or NaN gradient on {} of the images. They are errors, not robust.",
     "budget": "ran out of queries on {} of the images, so fewer pixels may do.",
 }
 
@@ -24,7 +27,9 @@ class AttackSummary:
     statuses: dict[str, int]
     mean_queries: float  # over the images attacked, as is the next
     mean_gradients: float
-    median_pixels: float | None  # over the images fooled
+    median_pixels: float | None  # over the images fooled, as are the next two
+    median_linf: float | None
+    median_l2: float | None
     examples_by_class: dict[int, int]  # how many images were turned into each class
     reasons: dict[str, int]  # why the searches ended
 
@@ -37,6 +42,8 @@ class AttackSummary:
     def as_dict(self) -> dict[str, Any]:
         return {
             "attack": self.attack.text,
+            "norm": self.attack.norm,
+            "eps": self.attack.eps,
             "evaluator": self.attack.evaluator,
             "query_budget": self.attack.queries,
             **self.statuses,
@@ -44,6 +51,8 @@ class AttackSummary:
             "mean_queries": self.mean_queries,
             "mean_gradients": self.mean_gradients,
             "median_pixels": self.median_pixels,
+            "median_linf": self.median_linf,
+            "median_l2": self.median_l2,
             "examples_by_class": {str(c): n for c, n in self.examples_by_class.items()},
         }
 
@@ -54,10 +63,17 @@ class Summary:
     images: int  # finished so far
     errors: int  # images on which anything ended in an error
     clean_accuracy: Rate
-    # For each number of pixels: the images still right after all attacks, the worst case of each.
-    accuracy_by_pixels: dict[int, Rate]
+    accuracy: dict[Budget, Rate]  # the images that no attack fooled within each budget
     attacks: list[AttackSummary]
     notes: list[str]
+
+    @property
+    def accuracy_by_pixels(self) -> dict[int, Rate]:
+        return {int(pixels): rate for pixels, rate in self.curve("pixels").items()}
+
+    def curve(self, norm: Norm) -> dict[float, Rate]:
+        """Accuracy against the budget, in one norm."""
+        return {b.limit or 0: rate for b, rate in self.accuracy.items() if b.norm == norm}
 
     def as_dict(self) -> dict[str, Any]:
         info = asdict(self.info)
@@ -69,6 +85,11 @@ class Summary:
             "accuracy_under_attack": [
                 {"pixels": pixels, **rate.as_dict()}
                 for pixels, rate in self.accuracy_by_pixels.items()
+            ],
+            "accuracy_by_eps": [
+                {"norm": norm, "eps": eps, **rate.as_dict()}
+                for (norm, eps), rate in self.accuracy.items()
+                if norm != "pixels"
             ],
             "attacks": [attack.as_dict() for attack in self.attacks],
             "notes": self.notes,
@@ -82,8 +103,8 @@ def summarise(run: RunReader) -> Summary:
     [(errors,)] = run.rows("SELECT count(DISTINCT sample) FROM outcomes WHERE status = 'error'")
     clean = Rate(int(right), judged)
     attacks = [_attack(run, number, record) for number, record in enumerate(run.attacks, start=1)]
-    notes = [*run.info.notes, *_findings(run.info, images, clean, attacks)]
-    return Summary(run.info, images, errors, clean, _accuracy_by_pixels(run), attacks, notes)
+    notes = [*run.info.notes, *_findings(run.info, images, clean, attacks), *masking_findings(run)]
+    return Summary(run.info, images, errors, clean, accuracy_curves(run), attacks, notes)
 
 
 def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
@@ -96,33 +117,21 @@ def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
         " WHERE attack = ? AND status IN ('fooled', 'not_found')",
         number,
     )
-    best = run.rows("SELECT pixels FROM examples WHERE attack = ? AND rank = 0", number)
-    pixels = [count for (count,) in best]
+    best = list(
+        run.rows("SELECT pixels, linf, l2 FROM examples WHERE attack = ? AND rank = 0", number)
+    )
+    pixels, linf, l2 = map(median, zip(*best, strict=True)) if best else (None,) * 3
     return AttackSummary(
         record,
         statuses={status.value: 0 for status in Status} | tally("outcomes", "status"),
         mean_queries=queries or 0.0,
         mean_gradients=gradients or 0.0,
-        median_pixels=median(pixels) if pixels else None,
+        median_pixels=pixels,
+        median_linf=linf,
+        median_l2=l2,
         examples_by_class=tally("examples", "prediction"),
         reasons=tally("outcomes", "reason"),
     )
-
-
-def _accuracy_by_pixels(run: RunReader) -> dict[int, Rate]:
-    # An image that ended only in errors says nothing about robustness, so it is left out.
-    [(total, right)] = run.rows(
-        "SELECT count(DISTINCT sample),"
-        " count(DISTINCT CASE WHEN status != 'already_wrong' THEN sample END)"
-        " FROM outcomes WHERE status != 'error'"
-    )
-    fewest = Counter(n for (n,) in run.rows("SELECT min(pixels) FROM examples GROUP BY sample"))
-    budgets = {attack.pixels for attack in run.attacks if attack.pixels is not None}
-    if any(attack.pixels is None for attack in run.attacks):
-        budgets |= {1, *fewest}
-    steps = sorted(budgets | set(fewest))
-    broken = dict(zip(steps, accumulate(fewest[step] for step in steps), strict=True))
-    return {pixels: Rate(right - broken[pixels], total) for pixels in sorted(budgets)}
 
 
 def _findings(info: RunInfo, images: int, clean: Rate, attacks: list[AttackSummary]) -> list[str]:

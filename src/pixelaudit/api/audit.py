@@ -3,43 +3,45 @@
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeAlias
 
 from pixelaudit import __version__
 from pixelaudit.api.result import Result
-from pixelaudit.attacks import Attack, parse
+from pixelaudit.attacks import Attack, parse_all
+from pixelaudit.attacks.base import PixelAttack
+from pixelaudit.attacks.faint.base import FaintAttack
+from pixelaudit.attacks.suite import STANDARD, standard_suite
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.outcome import Status
 from pixelaudit.data import Dataset, open_data
 from pixelaudit.engine.evaluators import (
     EvaluatorChoice,
     Precision,
-    Scoring,
     ScoringOptions,
-    choose_scoring,
 )
 from pixelaudit.engine.job import searches_per_image
+from pixelaudit.engine.plan import Plan, make_plan
 from pixelaudit.engine.prepare import Setup, prepare
-from pixelaudit.engine.scheduler import run_rounds
 from pixelaudit.engine.subjects import subjects
-from pixelaudit.models import Model, load_model
+from pixelaudit.models import as_model
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.wording import counted
 from pixelaudit.store import AttackRecord, RunInfo, RunWriter, refuse_used_folder
 
-DEFAULT_ATTACKS = ("pixel",)
+Attacks: TypeAlias = str | Attack | Sequence[str | Attack]
 
 
 def audit(
     model: Any,
     images: Any,
     labels: Any = None,
-    attacks: str | Attack | Sequence[str | Attack] = DEFAULT_ATTACKS,
+    attacks: Attacks = "pixel",
     *,
     seed: int = 0,
     limit: int | None = None,
@@ -53,8 +55,9 @@ def audit(
 
     `model` comes from `load_model`, or is anything that it takes. `images` is a uint8 array
     (N, H, W, C), or the path of an image, a folder, an `.npz` or a CIFAR-10 batch. Without
-    labels, the model's own predictions stand in. `limit` takes a seeded sample across classes.
-    The run is kept in `out`, a new or empty folder; without it, only as long as the result.
+    labels, the model's own predictions stand in. `attacks="standard"` is the command's default
+    suite. `limit` takes a seeded sample across classes. The run is kept in `out`, a new or empty
+    folder; without it, only as long as the result.
     """
     started = time.perf_counter()
     chosen = parse_attacks(attacks)
@@ -64,53 +67,76 @@ def audit(
         refuse_used_folder(Path(out).expanduser())
     dataset = open_data(images, labels)
     indices = dataset.sample(None if limit is None else require_whole("limit", limit), seed)
-    setup = prepare(
-        model if isinstance(model, Model) else load_model(model), dataset, indices, chosen
-    )
+    setup = prepare(as_model(model), dataset, indices, chosen)
 
-    display = ProgressDisplay(len(indices) * len(chosen), progress)
-    caps = {attack: attack.query_cap(setup.first.shape) for attack in chosen}
-    worst = {a: cap * searches_per_image(a, setup.classes.count) for a, cap in caps.items()}
+    suite = standard_suite(setup.first.shape) if STANDARD in _listed(attacks) else []
+    optional = [attack for attack in suite if attack not in chosen]
+    plan = make_plan(setup, list(dict.fromkeys([*suite, *chosen])), optional, options)
+    caps = {attack: attack.query_cap(setup.first.shape) for attack in plan.attacks}
+    info = _info(setup, dataset, len(indices), seed, plan)
+
+    display = ProgressDisplay(len(indices) * len(caps), progress)
     display.say(
-        f"Auditing {counted(len(indices), 'image')} with {', '.join(map(str, chosen))}: "
-        f"at most {len(indices) * sum(worst.values()):,} queries."
+        f"Auditing {counted(len(indices), 'image')} with {', '.join(map(str, caps))}: "
+        f"at most {_cost(caps, len(indices), setup.classes.count)}."
     )
-    scoring = choose_scoring(setup.model, setup.first, chosen, options)
-    display.say(f"Evaluator: {scoring.name}, in {scoring.precision} ({scoring.reason}).")
+    display.say(f"Evaluator: {info.evaluator}, in {info.precision} ({info.evaluator_reason}).")
+    for note in info.notes:
+        display.say(note)
 
     scratch = TemporaryDirectory(prefix="pixelaudit-") if out is None else None
     folder = Path(scratch.name if scratch else out or "").expanduser()
-    records = [_record(attack, cap, scoring) for attack, cap in caps.items()]
-    info = _info(setup, dataset, len(indices), seed, scoring)
+    records = [_record(attack, cap, info.evaluator) for attack, cap in caps.items()]
     with closing(RunWriter(folder, info, records)) as writer, display:
-        feed = subjects(setup.model, dataset, setup.labels, indices, scoring.clean_batch_size)
         finished = fooled = 0
-        for turn in run_rounds(setup.model, scoring, chosen, feed, seed):
+        for turn in plan.rounds(subjects(plan.clean_judge, dataset, setup.labels, indices), seed):
             writer.add(turn.finished)
             finished += len(turn.finished)
             fooled += sum(outcome.status == Status.FOOLED for outcome in turn.finished)
-            display.update(
-                finished, sum(job.queries / worst[job.attack] for job in turn.running), fooled
-            )
+            display.update(finished, turn.under_way, fooled)
         writer.set_info(seconds=time.perf_counter() - started)
     return Result(folder, scratch)
 
 
-def parse_attacks(attacks: str | Attack | Sequence[str | Attack]) -> list[Attack]:
-    given = [attacks] if isinstance(attacks, str | Attack) else attacks
-    distinct = {str(attack): attack for attack in map(parse, given)}
-    if not distinct:
+def parse_attacks(attacks: Attacks) -> list[Attack]:
+    """All but the standard suite, which depends on the model."""
+    named = [parse_all(attack) for attack in _listed(attacks) if attack != STANDARD]
+    distinct = {str(attack): attack for budgets in named for attack in budgets}
+    if not _listed(attacks):
         raise InputError("no attack was given")
     return list(distinct.values())
 
 
-def _record(attack: Attack, cap: int, scoring: Scoring) -> AttackRecord:
-    target = None if attack.target is None else str(attack.target)
-    evaluator = scoring.name if attack.sets_one_pixel_at_a_time else "dense"
-    return AttackRecord(str(attack), attack.max_pixels, target, cap, evaluator)
+def _listed(attacks: Attacks) -> Sequence[str | Attack]:
+    return [attacks] if isinstance(attacks, str | Attack) else attacks
 
 
-def _info(setup: Setup, dataset: Dataset, images: int, seed: int, scoring: Scoring) -> RunInfo:
+def _cost(caps: dict[Attack, int], images: int, classes: int) -> str:
+    totals: Counter[str] = Counter()
+    for attack, cap in caps.items():
+        in_gradients = isinstance(attack, FaintAttack) and attack.needs_gradients
+        unit = "gradient passes" if in_gradients else "queries"
+        totals[unit] += images * cap * searches_per_image(attack, classes)
+    return " and ".join(f"{total:,} {unit}" for unit, total in totals.items())
+
+
+def _record(attack: Attack, cap: int, evaluator: str) -> AttackRecord:
+    norm, limit = attack.budget
+    is_sparse = isinstance(attack, PixelAttack) and attack.sets_one_pixel_at_a_time
+    return AttackRecord(
+        text=str(attack),
+        pixels=int(limit) if norm == "pixels" and limit else None,
+        target=None if attack.target is None else str(attack.target),
+        queries=cap,
+        evaluator=evaluator if is_sparse else "dense",
+        norm=norm,
+        eps=None if norm == "pixels" else limit,
+        uses_gradients=attack.needs_gradients,
+    )
+
+
+def _info(setup: Setup, dataset: Dataset, images: int, seed: int, plan: Plan) -> RunInfo:
+    evaluator, reason, precision = plan.describe()
     loaded = (name for name in ("numpy", "torch", "timm") if name in sys.modules)
     return RunInfo(
         model=setup.model.name,
@@ -123,10 +149,10 @@ def _info(setup: Setup, dataset: Dataset, images: int, seed: int, scoring: Scori
         images=images,
         labels="predicted" if setup.labels is None else "given",
         seed=seed,
-        evaluator=scoring.name,
-        evaluator_reason=scoring.reason,
-        precision=scoring.precision,
-        notes=setup.notes,
+        evaluator=evaluator,
+        evaluator_reason=reason,
+        precision=precision,
+        notes=[*setup.notes, *plan.notes],
         versions={"pixelaudit": __version__} | {n: str(sys.modules[n].__version__) for n in loaded},
         started=datetime.now(UTC).isoformat(timespec="seconds"),
     )

@@ -14,7 +14,7 @@ from pixelaudit.data import open_data
 from pixelaudit.engine.evaluators import EvaluatorChoice, ScoringOptions, choose_scoring
 from pixelaudit.engine.prepare import prepare
 from pixelaudit.engine.survey import default_stride, lattice_size, survey
-from pixelaudit.models import Model, load_model
+from pixelaudit.models import as_model
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.store import refuse_used_folder
 
@@ -83,7 +83,7 @@ def pixel_map(
     dataset = open_data(image)
     if len(dataset) != 1:
         raise InputError(f"a map is of one image, and {dataset.source} holds {len(dataset)}")
-    setup = prepare(model if isinstance(model, Model) else load_model(model), dataset, [0], [])
+    setup = prepare(as_model(model), dataset, [0], [])
     shape = setup.first.shape
     stride = default_stride(shape) if stride is None else require_whole("stride", stride)
     positions = math.prod(lattice_size(shape, stride))

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from pixelaudit.analysis.summary import Summary, summarise
+from pixelaudit.core.errors import InputError
 from pixelaudit.core.outcome import Outcome
 from pixelaudit.report.text import summary_text
 from pixelaudit.store import RunInfo, RunReader
@@ -28,6 +29,8 @@ _COLUMNS = {
     "prediction": ("e.prediction", "Int64"),
     "confidence": ("e.confidence", "float64"),
     "pixels": ("e.pixels", "Int64"),
+    "linf": ("e.linf", "float64"),
+    "l2": ("e.l2", "float64"),
     "queries": ("o.queries", "int64"),
     "gradients": ("o.gradients", "int64"),
     "margin": ("o.margin", "float64"),
@@ -92,3 +95,9 @@ class Result:
 def open_run(folder: str | os.PathLike[str]) -> Result:
     """The result of an earlier run."""
     return Result(Path(folder).expanduser())
+
+
+def as_result(run: Result | str | os.PathLike[str]) -> Result:
+    if not isinstance(run, Result | str | os.PathLike):
+        raise InputError(f"a run is a result or the path of its folder, not {run!r:.60}")
+    return run if isinstance(run, Result) else open_run(run)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Ask
+from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.goal import Goal
 
@@ -67,31 +68,65 @@ class Attack(BaseModel):
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
         problem = error.errors()[0]
-        option, message = problem["loc"][0], problem["msg"].removeprefix("Value error, ")
+        message = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            return f"{cls.name}: {message}"
+        option = problem["loc"][0]
         if problem["type"] == "extra_forbidden":
             return f"{cls.name} has no option {option!r}; it has {', '.join(cls.option_names())}"
         return f"{cls.name}: {option}={problem['input']}: {message}"
 
     @classmethod
     def option_names(cls) -> list[str]:
-        return sorted(cls.model_fields, key=lambda name: name != "pixels")
+        return sorted(cls.model_fields, key=lambda name: name not in ("pixels", "norm", "eps"))
 
     def __str__(self) -> str:
         """The text form, which `parse` reads back."""
-        options = self.model_dump(exclude_defaults=True) | {"pixels": self.max_pixels or "min"}
+        options = self.model_dump(exclude_defaults=True) | self._spelt_out()
         pairs = (f"{name}={options[name]}" for name in self.option_names() if name in options)
-        return f"{self.name}:{','.join(pairs)}"
+        return f"{self.name}:{','.join(pairs)}".rstrip(":")
+
+    def _spelt_out(self) -> dict[str, Any]:
+        """The options that the text form shows even at their defaults."""
+        return {}
 
     @property
-    def max_pixels(self) -> int | None:
-        """How many positions an example may change; None to look for the fewest."""
+    def budget(self) -> Budget:
         raise NotImplementedError
+
+    def check_fits(self, shape: Shape) -> None:
+        """Refuse a budget that makes no sense for such images."""
+
+    def notes(self) -> list[str]:
+        """What a user should know about how its options were read."""
+        return []
 
     def default_queries(self, shape: Shape) -> int:
         return 1000
 
     def query_cap(self, shape: Shape) -> int:
         return self.queries or self.default_queries(shape)
+
+
+class PixelAttack(Attack):
+    """Changes a few pixels by any amount, one image at a time."""
+
+    def _spelt_out(self) -> dict[str, Any]:
+        return {"pixels": self.max_pixels or "min"}
+
+    @property
+    def max_pixels(self) -> int | None:
+        """How many positions an example may change; None to look for the fewest."""
+        raise NotImplementedError
+
+    @property
+    def budget(self) -> Budget:
+        return Budget("pixels", self.max_pixels)
+
+    def check_fits(self, shape: Shape) -> None:
+        height, width, _ = shape
+        if (self.max_pixels or 1) > height * width and "pixels" in self.model_fields_set:
+            raise InputError(f"{self} changes more pixels than a {height}x{width} image has")
 
     def search(self, task: Task) -> Search:
         raise NotImplementedError
@@ -116,7 +151,7 @@ class Attack(BaseModel):
         return goal.margin(logits)
 
 
-class FixedPixelAttack(Attack):
+class FixedPixelAttack(PixelAttack):
     """An attack that may change up to `pixels` positions."""
 
     pixels: int = Field(default=1, ge=1)

@@ -1,5 +1,9 @@
 """Options that several commands share."""
 
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import update_wrapper
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,24 +24,6 @@ def _speed_option(metavar: str, help: str) -> Any:
 
 
 ModelSource = Annotated[str, Argument(metavar="MODEL", help="file.py:factory or timm:NAME.")]
-Size = Annotated[
-    str | None, _model_option("HxW", "Input size, such as 32x32. Default: the data's.")
-]
-Mean = Annotated[str | None, _model_option("R,G,B", "Subtracted from the pixels.")]
-Std = Annotated[str | None, _model_option("R,G,B", "Divides the pixels.")]
-Scale = Annotated[float | None, _model_option("N", "255 if pixels, mean and std are on 0..255.")]
-Bgr = Annotated[bool, _model_option(None, "The model, mean and std are in BGR order.", "--bgr")]
-Channels = Annotated[int | None, _model_option("N", "1 for a grey model.")]
-Weights = Annotated[Path | None, _model_option("FILE", "A safetensors file or a state_dict.")]
-ClassNames = Annotated[
-    str | None,
-    _model_option("NAMES", "Class names in order: a,b,c or a file with one on each line."),
-]
-Output = Annotated[
-    str | None,
-    _model_option("KIND", "logits, log-probabilities or probabilities. Default: detected."),
-]
-Device = Annotated[str, _speed_option("auto|cpu|cuda", "Where the model runs.")]
 EvaluatorName = Annotated[str, _speed_option("auto|cone|dense", "dense calls the model as it is.")]
 PrecisionName = Annotated[
     str, _speed_option("auto|float32", "auto searches in bfloat16 where that is safe and faster.")
@@ -49,13 +35,60 @@ Out = Annotated[
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 
 
-def model_from(
-    source: str, mean: str | None, std: str | None, classes: str | None, **rest: Any
-) -> "Model":
-    from pixelaudit.models import load_model
+@dataclass(frozen=True)
+class ModelOptions:
+    size: Annotated[
+        str | None, _model_option("HxW", "Input size, such as 32x32. Default: the data's.")
+    ] = None
+    mean: Annotated[str | None, _model_option("R,G,B", "Subtracted from the pixels.")] = None
+    std: Annotated[str | None, _model_option("R,G,B", "Divides the pixels.")] = None
+    scale: Annotated[
+        float | None, _model_option("N", "255 if pixels, mean and std are on 0..255.")
+    ] = None
+    bgr: Annotated[
+        bool, _model_option(None, "The model, mean and std are in BGR order.", "--bgr")
+    ] = False
+    channels: Annotated[int | None, _model_option("N", "1 for a grey model.")] = None
+    weights: Annotated[
+        Path | None, _model_option("FILE", "A safetensors file or a state_dict.")
+    ] = None
+    classes: Annotated[
+        str | None,
+        _model_option("NAMES", "Class names in order: a,b,c or a file with one on each line."),
+    ] = None
+    output: Annotated[
+        str | None,
+        _model_option("KIND", "logits, log-probabilities or probabilities. Default: detected."),
+    ] = None
+    device: Annotated[str, _speed_option("auto|cpu|cuda", "Where the model runs.")] = "auto"
 
-    numbers = {"mean": _numbers("--mean", mean), "std": _numbers("--std", std)}
-    return load_model(source, classes=_class_names(classes), **numbers, **rest)
+    def load(self, source: str) -> "Model":
+        from pixelaudit.models import load_model
+
+        return load_model(source, **self._parsed())
+
+    def load_all(self, sources: Sequence[str]) -> list["Model"]:
+        from pixelaudit.models.loading import load_models
+
+        return load_models(sources, **self._parsed())
+
+    def _parsed(self) -> dict[str, Any]:
+        numbers = {"mean": _numbers("--mean", self.mean), "std": _numbers("--std", self.std)}
+        return vars(self) | numbers | {"classes": _class_names(self.classes)}
+
+
+def with_model_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command each field of `ModelOptions` as an option, gathered in `settings`."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "settings"]
+    shared = inspect.signature(ModelOptions).parameters
+
+    def wrapper(**given: Any) -> Any:
+        settings = ModelOptions(**{name: given.pop(name) for name in shared})
+        return command(**given, settings=settings)
+
+    update_wrapper(wrapper, command, assigned=("__name__", "__doc__"))
+    wrapper.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    return wrapper
 
 
 def _numbers(option: str, text: str | None) -> Any:

@@ -36,6 +36,10 @@ def plain_cost(node: Node) -> float:
     return written * MEMORY_COST / 2
 
 
+def whole_cost(graph: Graph) -> float:
+    return sum(map(plain_cost, in_order([graph.output])))
+
+
 class DenseRewriter:
     """Chooses kernels, and adds up the cost and the largest tensor of all that it has seen."""
 
@@ -72,17 +76,20 @@ class DenseRewriter:
         return new[graph.output]
 
 
-def reuse_memory(nodes: Sequence[Node]) -> None:
-    """Let activations and additions overwrite a fresh result that nothing else reads."""
+def reuse_memory(nodes: Sequence[Node], *makers: type, for_autograd: bool = False) -> None:
+    """Let activations and additions overwrite a fresh result that nothing else reads.
+
+    `makers` are further kinds of layer whose results are fresh.
+    """
     users = users_of(nodes)
     fresh: set[Node] = set()
     for node in nodes:
+        layer = getattr(node.op, "__self__", node.op)
         if node.op in _IN_PLACE:
             source = node.first
             if source in fresh and len(users[source]) == 1 and source.shape == node.shape:
                 node.op = _IN_PLACE[node.op]
-            fresh.add(node)
-        elif (
-            isinstance(getattr(node.op, "__self__", node.op), Conv | TiledConv) or node.op is affine
-        ):
+            if not for_autograd or node.name in ("add", "add_"):  # it keeps activations' results
+                fresh.add(node)
+        elif isinstance(layer, (Conv, TiledConv, *makers)) or node.op is affine:
             fresh.add(node)

@@ -1,51 +1,113 @@
-"""Gradients of the margin with respect to the pixels."""
+"""Losses and their gradients with respect to the pixels. No weight gets a gradient."""
 
+import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.asks import Slope, SlopeAt
 from pixelaudit.core.edits import apply_edit
-from pixelaudit.models import Model
-from pixelaudit.models.outputs import pull_back
+from pixelaudit.core.goal import Goal
+from pixelaudit.models.outputs import OutputKind
 from pixelaudit.models.torch_module import TorchBackend, to_numpy
 
 
-class Slopes:
-    """Answers `SlopeAt` asks in batches. No weight gets a gradient."""
+class Aims(NamedTuple):
+    """Many goals, as tensors."""
+
+    own: Tensor  # (N, 1): the label, or the target if there is one
+    side: Tensor  # (N,): 1 to push that class down, -1 to lift it
+    rivals: Tensor  # (N, classes): the classes that the loss holds against it
+
+    @classmethod
+    def of(cls, goals: Sequence[Goal], classes: int, device: torch.device) -> "Aims":
+        own = torch.tensor([[g.label if g.target is None else g.target] for g in goals])
+        side = torch.tensor([1.0 if goal.target is None else -1.0 for goal in goals])
+        return cls(own.to(device), side.to(device), (torch.arange(classes) != own).to(device))
+
+    def margin(self, logits: Tensor) -> Tensor:
+        others = logits.scatter(1, self.own, -math.inf)
+        return (logits.gather(1, self.own)[:, 0] - others.amax(1)) * self.side
+
+    def loss(self, logits: Tensor, soft: bool) -> Tensor:
+        """As log-odds, cross-entropy has the same direction of descent, and never saturates."""
+        behind = (logits - logits.gather(1, self.own)).where(self.rivals, -math.inf)
+        return (behind.logsumexp(1) if soft else behind.max(1).values) * -self.side
+
+
+class Seen(NamedTuple):
+    logits: Tensor
+    loss: Tensor
+    gradient: Tensor | None
+
+
+class Gradients:
+    """Looks at float images (N, H, W, C), in grey levels, through one form of the model."""
 
     def __init__(
         self,
-        forward: Callable[[torch.Tensor], torch.Tensor],
+        forward: Callable[[Tensor], Tensor],
+        kind: OutputKind,
         backend: TorchBackend,
-        model: Model,
         batch_size: int,
+        smallest_batch: int,
     ) -> None:
-        self._forward, self._backend = forward, backend
-        self._model, self._batch_size = model, batch_size
+        """`forward` takes what the backend's does, and gives outputs of this `kind`."""
+        self._forward, self._kind, self._backend = forward, kind, backend
+        self.batch_size, self._smallest_batch = batch_size, smallest_batch
+        self.device = backend.like.device
 
-    def __call__(self, asks: Sequence[tuple[Pixels, SlopeAt]]) -> list[Slope]:
-        starts = range(0, len(asks), self._batch_size)
-        return [s for start in starts for s in self._batch(asks[start : start + self._batch_size])]
+    def __call__(
+        self, images: Tensor, aims: Aims, soft: bool, gradient: bool, zoom: Tensor | None = None
+    ) -> Seen:
+        """One batch."""
+        with self._backend.evaluating(), torch.set_grad_enabled(gradient):
+            images = images.detach().requires_grad_(gradient)
+            pixels = images.permute(0, 3, 1, 2)
+            pixels = pixels if zoom is None else _zoomed(pixels, zoom)
+            if len(pixels) < self._smallest_batch:
+                pixels = torch.cat([pixels, pixels[[0] * (self._smallest_batch - len(pixels))]])
+            raw = self._forward(pixels.to(self._backend.like.dtype)).reshape(len(pixels), -1)
+            logits = _as_logits(raw[: len(images)].float(), self._kind)
+            loss = aims.loss(logits, soft)
+            if not gradient:
+                return Seen(logits, loss, None)
+            [slopes] = torch.autograd.grad(loss.sum(), images)
+        return Seen(logits.detach(), loss.detach(), slopes.nan_to_num_(0, 0, 0))
 
-    def _batch(self, asks: Sequence[tuple[Pixels, SlopeAt]]) -> list[Slope]:
-        count = len(asks)
-        asks = list(asks) * (self._model.smallest_batch if count == 1 else 1)
-        images = np.stack([apply_edit(clean, ask.edit) for clean, ask in asks])
-        with self._backend.evaluating(), torch.inference_mode(False), torch.enable_grad():
-            pixels = self._backend.to_tensor(images).requires_grad_()
-            outputs = self._forward(pixels).reshape(len(images), -1)
-            raw = to_numpy(outputs)
-            logits = self._model.as_logits(raw)
-            weights = np.stack(
-                [ask.goal.margin_slope(row) for (_, ask), row in zip(asks, logits, strict=True)]
-            )
-            [gradient] = torch.autograd.grad(
-                outputs,
-                pixels,
-                outputs.new_tensor(pull_back(weights, raw, self._model.output or "logits")),
-            )
-        gradients = to_numpy(gradient.permute(0, 2, 3, 1).flatten(1, 2))
-        return list(map(Slope, logits[:count], np.nan_to_num(gradients, posinf=0, neginf=0)))
+    @torch.inference_mode(False)
+    def slopes(self, asks: Sequence[tuple[Pixels, SlopeAt]], classes: int) -> list[Slope]:
+        """Answers the pixel searches."""
+        answers: list[Slope] = []
+        for start in range(0, len(asks), self.batch_size):
+            part = asks[start : start + self.batch_size]
+            images = torch.from_numpy(np.stack([apply_edit(c, ask.edit) for c, ask in part]))
+            aims = Aims.of([ask.goal for _, ask in part], classes, self.device)
+            seen = self(images.to(self.device).float(), aims, soft=False, gradient=True)
+            assert seen.gradient is not None
+            answers += map(Slope, to_numpy(seen.logits), to_numpy(seen.gradient.flatten(1, 2)))
+        return answers
+
+
+def _as_logits(raw: Tensor, kind: OutputKind) -> Tensor:
+    """`outputs.to_logits`, for autograd."""
+    single = raw.shape[1] == 1
+    if kind == "logits" or (kind == "log-probabilities" and not single):
+        return (functional.pad(raw, (1, 0)) if single else raw).clamp_min(-1e30)
+    raw = raw.exp() if kind == "log-probabilities" else raw
+    probabilities = torch.cat([1 - raw, raw], 1) if single else raw
+    return probabilities.clamp_min(torch.finfo(raw.dtype).tiny).log()
+
+
+def _zoomed(pixels: Tensor, zoom: Tensor) -> Tensor:
+    """Each image shrunk onto black. Those at scale 1 stay exactly as they are."""
+    scale, shift = zoom[:, :1, None], zoom[:, 1:, None]
+    moves = torch.cat([torch.eye(2, device=zoom.device).expand(len(zoom), 2, 2), shift], 2) / scale
+    grid = functional.affine_grid(moves, list(pixels.shape), align_corners=False)
+    shrunk = functional.grid_sample(pixels, grid, align_corners=False)
+    return pixels.where(scale[..., None] == 1, shrunk)

@@ -94,7 +94,7 @@ class TiledConv:
 
 
 def fastest_conv(
-    conv: Conv, size: tuple[int, int], batch: int, workspace: toom_cook.Workspace
+    conv: Conv, size: tuple[int, ...], batch: int, workspace: toom_cook.Workspace
 ) -> tuple[Conv | TiledConv, float]:
     """The cheaper way to run `conv` on maps of this size, and its cost.
 

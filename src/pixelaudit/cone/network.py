@@ -1,7 +1,7 @@
 """Runs a simplified graph: on whole images, or on one-pixel changes to cached ones."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 
@@ -28,17 +28,15 @@ def batch_size(numbers_per_image: float, like: torch.Tensor, least: int) -> int:
     return min(2 ** int(math.log2(fitting)), 8192 if like.is_cuda else 1024)
 
 
-def differentiable(graph: Graph) -> Callable[[torch.Tensor], torch.Tensor]:
-    """The graph as a function that autograd can follow."""
-    program = Program([graph.output])
-    return lambda images: program.run({graph.image: images, graph.count: len(images)})[0]
+def natural_batch(graph: Graph, like: torch.Tensor, least: int) -> int:
+    return batch_size(max(map(numbers_per_image, in_order([graph.output]))), like, least)
 
 
 class DenseNetwork:
     """The whole graph, with the fastest kernel for each call."""
 
     def __init__(self, graph: Graph, like: torch.Tensor, batch: int | None = None) -> None:
-        natural = batch_size(max(map(numbers_per_image, in_order([graph.output]))), like, least=4)
+        natural = natural_batch(graph, like, least=4)
         rewriter = DenseRewriter(natural)
         self._graph = graph
         self._program = Program([rewriter.rewrite_all(graph)])

@@ -36,6 +36,9 @@ class Classes:
     def knows(self, name: str) -> bool:
         return len(self._lookup(name)) == 1
 
+    def is_called(self, index: int, name: str) -> bool:
+        return any(index in spellings.get(_plain(name), ()) for spellings in self._spellings)
+
     def _lookup(self, text: str) -> set[int]:
         by_name, by_alias = self._spellings
         return by_name.get(_plain(text)) or by_alias.get(_plain(text)) or set()

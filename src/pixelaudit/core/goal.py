@@ -20,14 +20,6 @@ class Goal:
             return lead(logits, self.label)
         return -lead(logits, self.target)
 
-    def margin_slope(self, logits: Floats) -> Floats:
-        """The derivative of the margin with respect to one row of logits."""
-        own = self.label if self.target is None else self.target
-        slope = np.zeros_like(logits)
-        slope[own] = 1
-        slope[np.where(slope, -np.inf, logits).argmax()] = -1
-        return slope if self.target is None else -slope
-
     def loss(self, logits: Floats) -> Floats:
         """The paper's fitness as log-odds, lower being better.
 

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.budget import Size
 from pixelaudit.core.edits import Colour
+
+NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"
 
 
 class Status(StrEnum):
@@ -44,16 +48,30 @@ class Sample:
     digest: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Example:
     """An image that the user's own model was seen to get wrong."""
 
     prediction: int
     confidence: float
-    changes: tuple[PixelChange, ...]
-    image: Pixels = field(repr=False, compare=False)
-    clean: Pixels = field(repr=False, compare=False)
-    path: str | None = field(default=None, compare=False)  # within the run folder
+    size: Size
+    image: Pixels = field(repr=False)
+    clean: Pixels = field(repr=False)
+    path: str | None = None  # within the run folder
+
+    @cached_property
+    def changes(self) -> tuple[PixelChange, ...]:
+        return pixel_changes(self.clean, self.image)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Example) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    @property
+    def _identity(self) -> tuple[int, float, bytes, bytes]:
+        return self.prediction, self.confidence, self.image.tobytes(), self.clean.tobytes()
 
 
 @dataclass(frozen=True)
@@ -94,6 +112,11 @@ class Outcome:
     @property
     def changes(self) -> tuple[PixelChange, ...]:
         return self.examples[0].changes if self.examples else ()
+
+    @property
+    def size(self) -> Size | None:
+        """How large the change is, in pixels, L-inf and L2; None unless fooled."""
+        return self.examples[0].size if self.examples else None
 
     @property
     def reached(self) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pixelaudit.attacks.base import Attack
+from pixelaudit.attacks.base import PixelAttack
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.asks import Evaluator, Slope, SlopeAt
 from pixelaudit.core.errors import InputError, require_choice, require_whole
@@ -42,7 +42,7 @@ class ScoringOptions:
 
 
 def choose_scoring(
-    model: Model, image: Pixels, attacks: Sequence[Attack], options: ScoringOptions
+    model: Model, image: Pixels, attacks: Sequence[PixelAttack], options: ScoringOptions
 ) -> Scoring:
     adapter = sys.modules.get("pixelaudit.models.torch_module")
     if adapter is not None and isinstance(model.backend, adapter.TorchBackend):
@@ -55,11 +55,6 @@ def choose_scoring(
         scoring = Scoring(dense, "dense", "a plain callable shows no layers", clean_batch_size=size)
     if options.evaluator == "cone" and scoring.name != "cone":
         raise InputError(f"the cone evaluator cannot run {model.name}: {scoring.reason}")
-    for attack in attacks:
-        if attack.needs_gradients and scoring.slopes is None:
-            raise InputError(
-                f"{attack.name} needs gradients, and {model.name} gives none: use pixel"
-            )
     return scoring
 
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixelaudit.attacks.base import Attack, Step, Task
+from pixelaudit.attacks.base import Attack, PixelAttack, Step, Task
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import SlopeAt
-from pixelaudit.core.edits import Candidates, Edit, colour_at
+from pixelaudit.core.edits import Candidates, Edit, apply_edit, colour_at
 from pixelaudit.core.goal import Goal
 from pixelaudit.core.outcome import Example, Outcome, Sample, Status
 from pixelaudit.core.streams import stream
-from pixelaudit.engine.verify import verify
+from pixelaudit.engine.verify import Claim, Judge
 from pixelaudit.models import Model
 
 # If the model rejects an ask's best few successes, it is unlikely to accept the rest.
@@ -29,7 +29,7 @@ class Subject:
     logits: Floats
 
 
-class _Claim(NamedTuple):
+class _Success(NamedTuple):
     pixels: int
     loss: float
     edit: Edit
@@ -40,31 +40,50 @@ class _BadScoresError(Exception):
 
 
 def searches_per_image(attack: Attack, classes: int) -> int:
-    return classes - 1 if attack.target == "all" and not attack.ignores_scores else 1
+    is_shared = isinstance(attack, PixelAttack) and attack.ignores_scores
+    return classes - 1 if attack.target == "all" and not is_shared else 1
+
+
+def wrong_classes(subject: Subject) -> list[int]:
+    """Nearest first."""
+    order: list[int] = np.argsort(-subject.logits, kind="stable")[1:].tolist()
+    return order
+
+
+def overall_goal(model: Model, attack: Attack, subject: Subject, seed: int) -> Goal:
+    """With `target=all`, any wrong class is a success."""
+    label = int(np.argmax(subject.logits))
+    if attack.target is None or attack.target == "all":
+        return Goal(label)
+    if attack.target == "random":
+        # Not the attack's stream: attacks are only comparable if they share their targets.
+        shared = stream(seed, subject.sample.digest or "", "target")
+        return Goal(label, int(shared.choice(sorted(wrong_classes(subject)))))
+    assert model.classes is not None
+    return Goal(label, model.classes.index(attack.target))
 
 
 class Job:
     """`run` yields the search's asks, cut to the budget, and returns the outcome."""
 
-    def __init__(self, model: Model, attack: Attack, subject: Subject, seed: int) -> None:
+    def __init__(self, model: Model, attack: PixelAttack, subject: Subject, seed: int) -> None:
         self.model, self.attack, self.subject = model, attack, subject
         self.queries = self.gradients = 0
-        label, digest = int(np.argmax(subject.logits)), subject.sample.digest or ""
-        self._others = [int(c) for c in np.argsort(-subject.logits, kind="stable") if c != label]
+        self._others = wrong_classes(subject)
         self._all_targets = attack.target == "all"
-        self._rng = stream(seed, digest, f"{attack.name}/{attack.max_pixels}")
-        target = attack.target
-        if target == "random":
-            # Not the attack's stream: attacks are only comparable if they share their targets.
-            target = int(stream(seed, digest, "target").choice(sorted(self._others)))
-        elif target is not None and model.classes is not None:
-            target = None if self._all_targets else model.classes.index(target)
-        self._overall = self.goal = Goal(label, target if isinstance(target, int) else None)
+        self._rng = stream(seed, subject.sample.digest or "", f"{attack.name}/{attack.max_pixels}")
+        self._overall = self.goal = overall_goal(model, attack, subject, seed)
+        searches = searches_per_image(attack, len(subject.logits))
+        self._most_queries = attack.query_cap(subject.clean.shape) * searches
         self._margin = float(self.goal.margin(subject.logits))
-        self._claims: dict[Goal, list[_Claim]] = defaultdict(list)
+        self._claims: dict[Goal, list[_Success]] = defaultdict(list)
         self._examples: dict[Goal, Example] = {}
         self._history: list[float] = []
         self._has_responded = False
+
+    @property
+    def share_spent(self) -> float:
+        return self.queries / self._most_queries
 
     def run(self) -> Step[Outcome]:
         if self.goal.target == self.goal.label:
@@ -146,7 +165,7 @@ class Job:
         for row in np.argsort(losses, kind="stable")[: None if wants_fewest else _CLAIMS_PER_ASK]:
             edit = candidates.edit(row)
             pixels = self._changed(edit) if wants_fewest else 0
-            claims.append(_Claim(pixels, float(losses[row]), edit))
+            claims.append(_Success(pixels, float(losses[row]), edit))
         claims.sort(key=lambda claim: claim[:2])
         del claims[_CLAIMS_PER_ASK * (1 if self.attack.stops_at_success else 8) :]
 
@@ -154,18 +173,18 @@ class Job:
         return sum(colour != colour_at(self.subject.clean, p) for p, colour in edit.items())
 
     def _settle(self) -> None:
+        judge, clean = Judge(self.model), self.subject.clean
         for goal, claims in self._claims.items():
             for claim in claims:
-                example = verify(
-                    self.model, self.subject.clean, claim.edit, goal, self.attack.max_pixels
-                )
+                image = apply_edit(clean, claim.edit)
+                [(example, _)] = judge.verify([Claim(clean, image, goal)], self.attack.budget)
                 if example is not None:
                     self._examples[goal] = example
                     break
         self._claims.clear()
 
     def _outcome(self, status: Status, reason: str) -> Outcome:
-        examples = sorted(self._examples.values(), key=lambda e: (len(e.changes), -e.confidence))
+        examples = sorted(self._examples.values(), key=lambda e: (e.size.pixels, -e.confidence))
         return Outcome(
             sample=self.subject.sample,
             attack=str(self.attack),

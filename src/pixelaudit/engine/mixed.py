@@ -8,6 +8,7 @@ from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Evaluator, Request
 from pixelaudit.core.edits import Candidates, corner_colours
 from pixelaudit.core.goal import Goal
+from pixelaudit.engine.probes import cloudy_image
 from pixelaudit.models import Model
 
 _PROBES = 32
@@ -56,7 +57,7 @@ def mixed_if_faithful(
     They are made on a synthetic image, so that the choice does not hang on the order of the data.
     """
     rng = np.random.default_rng(0)
-    image = _cloudy_image(shape, rng)
+    image = cloudy_image(shape, rng)
     logits = model.logits(image[None])[0]
     goal = Goal(int(logits.argmax()))
     positions = rng.integers(shape[0] * shape[1], size=(_PROBES, 1))
@@ -67,12 +68,3 @@ def mixed_if_faithful(
     if not noise < _MOST_NOISE * np.std(margins):
         return None
     return MixedEvaluator(rough, exact, _DOUBT_IN_DEVIATIONS * noise)
-
-
-def _cloudy_image(shape: tuple[int, ...], rng: np.random.Generator) -> Pixels:
-    """Noise with the spectrum of a photograph."""
-    frequency = np.hypot(np.fft.fftfreq(shape[0])[:, None], np.fft.fftfreq(shape[1]))
-    white = np.fft.fft2(rng.normal(size=(shape[2], *shape[:2])) + 2 * rng.normal(size=shape[:2]))
-    clouds = np.fft.ifft2(white / np.where(frequency, frequency, np.inf)).real
-    pixels = 120 + 55 * clouds / (clouds.std() or 1)
-    return np.ascontiguousarray(pixels.clip(0, 255).transpose(1, 2, 0), np.uint8)

@@ -34,7 +34,7 @@ def prepare(
             found = " and ".join(f"{name} is {h}x{w}" for (h, w), name in sizes.items())
             raise InputError(f"the images differ in size ({found}): give the model's with --size")
         parse_size(original.shape[:2])
-    model = _calibrate(model, original, dataset.channels)
+    model = calibrate(model, original, dataset.channels)
     assert model.classes is not None
     labels, classes, notes = match_labels(dataset, model.classes)
     first = frame(original, model.framing)
@@ -46,11 +46,14 @@ def prepare(
         notes.append("The model takes one channel, so colour images were made grey.")
     if model.is_random:
         notes.append(
-            "The model gives different scores for the same image, so examples may not hold."
+            "The model is random: it gives different scores for the same image, "
+            "so searches are misled and examples may not hold."
         )
+    if model.returns_nan:
+        notes.append("The model returns NaN for black, white or noise, so some searches may fail.")
     for attack in attacks:
-        if (attack.max_pixels or 1) > height * width and "pixels" in attack.model_fields_set:
-            raise InputError(f"{attack} changes more pixels than a {height}x{width} image has")
+        attack.check_fits(first.shape)
+        notes += [note for note in attack.notes() if note not in notes]
         if attack.target is not None and attack.target not in ("all", "random"):
             classes.index(attack.target)
     return Setup(replace(model, classes=classes), classes, labels, first, notes)
@@ -66,7 +69,7 @@ def _first_readable(dataset: Dataset, indices: Sequence[int]) -> Pixels:
     raise InputError(f"no image in {dataset.source} can be read: {problem}")
 
 
-def _calibrate(model: Model, image: Pixels, likely_channels: int) -> Model:
+def calibrate(model: Model, image: Pixels, likely_channels: int) -> Model:
     """A model that does not say whether it is grey or colour is offered both."""
     stated = model.framing.channels
     failures = []

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pixelaudit.attacks.base import Attack, Step
+from pixelaudit.attacks.base import PixelAttack, Step
 from pixelaudit.core.asks import Ask, Request, SlopeAt
 from pixelaudit.core.edits import Candidates
 from pixelaudit.core.outcome import Outcome
@@ -28,13 +28,13 @@ class _Running:
 @dataclass(frozen=True)
 class Round:
     finished: list[Outcome]
-    running: list[Job]
+    under_way: float = 0  # the running searches, each as the share of its budget that is spent
 
 
 def run_rounds(
     model: Model,
     scoring: Scoring,
-    attacks: Sequence[Attack],
+    attacks: Sequence[PixelAttack],
     subjects: Iterable[Subject | Unattacked],
     seed: int,
 ) -> Iterator[Round]:
@@ -63,9 +63,7 @@ def run_rounds(
                 break
             subject, attack = pair
             if isinstance(subject, Unattacked):
-                finished.append(
-                    Outcome(subject.sample, str(attack), subject.status, reason=subject.reason)
-                )
+                finished.append(subject.outcome(str(attack)))
                 continue
             slot, job = free.pop(), Job(model, attack, subject, seed)
             advance(slot, job, job.run(), None)
@@ -75,7 +73,7 @@ def run_rounds(
 
         for slot, answer in _answers(scoring, running).items():
             advance(slot, running[slot].job, running[slot].steps, answer)
-        yield Round(finished, [state.job for state in running.values()])
+        yield Round(finished, sum(state.job.share_spent for state in running.values()))
         finished = []
 
 

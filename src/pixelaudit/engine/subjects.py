@@ -7,12 +7,12 @@ import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.goal import softmax
-from pixelaudit.core.outcome import Sample, Status
+from pixelaudit.core.outcome import Outcome, Sample, Status
 from pixelaudit.core.streams import image_digest
 from pixelaudit.data.dataset import Dataset, UnreadableError
 from pixelaudit.data.resize import frame
 from pixelaudit.engine.job import Subject
-from pixelaudit.models import Model
+from pixelaudit.engine.verify import Judge
 
 
 @dataclass(frozen=True)
@@ -21,23 +21,23 @@ class Unattacked:
     status: Status
     reason: str = ""
 
+    def outcome(self, attack: str) -> Outcome:
+        return Outcome(self.sample, attack, self.status, reason=self.reason)
+
 
 def subjects(
-    model: Model, dataset: Dataset, labels: Ints | None, indices: Sequence[int], batch_size: int
+    judge: Judge, dataset: Dataset, labels: Ints | None, indices: Sequence[int]
 ) -> Iterator[Subject | Unattacked]:
-    for start in range(0, len(indices), batch_size):
+    for start in range(0, len(indices), judge.batch_size):
         images: dict[Sample, Pixels] = {}
-        for index in indices[start : start + batch_size]:
+        for index in indices[start : start + judge.batch_size]:
             label = None if labels is None else int(labels[index])
             sample = Sample(index, dataset.names[index], label)
             try:
-                images[sample] = frame(dataset.read(index), model.framing)
+                images[sample] = frame(dataset.read(index), judge.model.framing)
             except UnreadableError as error:
                 yield Unattacked(sample, Status.ERROR, str(error))
-        if images:
-            yield from map(
-                _judge, images, images.values(), model.logits(np.stack([*images.values()]))
-            )
+        yield from map(_judge, images, images.values(), judge.logits([*images.values()]))
 
 
 def _judge(sample: Sample, clean: Pixels, logits: Floats) -> Subject | Unattacked:

@@ -6,18 +6,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from pixelaudit.attacks.base import Attack
+from pixelaudit.attacks.base import PixelAttack
 from pixelaudit.cone.bfloat16 import has_bfloat16, in_bfloat16
 from pixelaudit.cone.capture import capture
 from pixelaudit.cone.evaluator import ConeEvaluator
-from pixelaudit.cone.gradients import Slopes
 from pixelaudit.cone.graph import Graph, UnsupportedError
-from pixelaudit.cone.network import ConeNetwork, DenseNetwork, differentiable
+from pixelaudit.cone.network import ConeNetwork, DenseNetwork
 from pixelaudit.cone.simplify import simplify
 from pixelaudit.core.arrays import Floats, Pixels
-from pixelaudit.core.asks import Evaluator, SlopeAt
+from pixelaudit.core.asks import Evaluator
 from pixelaudit.core.errors import one_line
-from pixelaudit.core.goal import Goal
 from pixelaudit.engine.dense import DenseEvaluator
 from pixelaudit.engine.evaluators import Scoring, ScoringOptions, batch_of, slots_for
 from pixelaudit.engine.mixed import mixed_if_faithful
@@ -31,44 +29,40 @@ _WORTHWHILE = 0.1
 _HEAVY_ON_CPU, _HEAVY_ON_GPU = 1e7, 2e8
 
 
-@torch.inference_mode(False)  # weights that are folded in that mode would give no gradients
+def folded_graph(backend: TorchBackend, image: Pixels) -> Graph:
+    with backend.evaluating(), torch.no_grad():
+        return simplify(capture(backend.forward, backend.to_tensor(image[None])[0]))
+
+
+def gains_from_bfloat16(cost: float, like: torch.Tensor, options: ScoringOptions) -> bool:
+    is_heavy = cost >= (_HEAVY_ON_GPU if like.is_cuda else _HEAVY_ON_CPU)
+    is_allowed = options.precision == "auto" and like.dtype == torch.float32
+    return is_allowed and is_heavy and has_bfloat16(like.device)
+
+
 def choose_for_module(
     model: Model,
     backend: TorchBackend,
     image: Pixels,
-    attacks: Sequence[Attack],
+    attacks: Sequence[PixelAttack],
     options: ScoringOptions,
 ) -> Scoring:
     on_gpu = backend.like.is_cuda
     size = batch_of(image, 2**22, most=4096) if on_gpu else batch_of(image, 2**16)
     size = options.batch_size or size
     plain = DenseEvaluator(model.logits, size, slots_for(image, 1024 if on_gpu else 64))
-    scoring = Scoring(plain, "dense", "as asked", str(backend.like.dtype).removeprefix("torch."))
-    forwards = [lambda pixels: backend.forward(pixels.contiguous())]
-
-    if options.evaluator != "dense":
-        try:
-            with backend.evaluating(), torch.no_grad():
-                graph = simplify(capture(backend.forward, backend.to_tensor(image[None])[0]))
-                scoring = _Builder(model, backend, image, options, scoring).fastest(graph, attacks)
-            forwards.insert(0, differentiable(graph))
-        except UnsupportedError as error:
-            scoring = replace(scoring, reason=str(error))
-        except Exception as error:  # whatever the shortcut trips on, the module itself still works
-            scoring = replace(scoring, reason=f"its graph could not be rebuilt ({one_line(error)})")
-
-    slopes = None
-    if any(attack.needs_gradients for attack in attacks):
-        working = (Slopes(forward, backend, model, size) for forward in forwards)
-        slopes = next((s for s in working if _gives_gradients(s, image)), None)
-    return replace(scoring, slopes=slopes, clean_batch_size=size if on_gpu else 1)
-
-
-def _gives_gradients(slopes: Slopes, image: Pixels) -> bool:
+    precision = str(backend.like.dtype).removeprefix("torch.")
+    scoring = Scoring(plain, "dense", "as asked", precision, clean_batch_size=size if on_gpu else 1)
+    if options.evaluator == "dense":
+        return scoring
     try:
-        return bool(slopes([(image, SlopeAt({}, Goal(0)))]))
-    except Exception:  # there are many ways to leave autograd, each with its own error
-        return False
+        graph = folded_graph(backend, image)
+        with backend.evaluating(), torch.no_grad():
+            return _Builder(model, backend, image, options, scoring).fastest(graph, attacks)
+    except UnsupportedError as error:
+        return replace(scoring, reason=str(error))
+    except Exception as error:  # whatever the shortcut trips on, the module itself still works
+        return replace(scoring, reason=f"its graph could not be rebuilt ({one_line(error)})")
 
 
 class _Builder:
@@ -83,7 +77,7 @@ class _Builder:
         self._model, self._backend, self._options, self._plain = model, backend, options, plain
         self._shape, self._check = image.shape, SelfCheck(model, image)
 
-    def fastest(self, graph: Graph, attacks: Sequence[Attack]) -> Scoring:
+    def fastest(self, graph: Graph, attacks: Sequence[PixelAttack]) -> Scoring:
         like, options = self._backend.like, self._options
         suited = [attack.sets_one_pixel_at_a_time for attack in attacks]
         forced = options.evaluator == "cone"
@@ -102,9 +96,8 @@ class _Builder:
         reason += f"; {self._check.require(evaluator, 'cone' if cone else 'folded graph')}"
         name = "cone" if cone else "dense"
         scoring = replace(self._plain, evaluator=evaluator, name=name, reason=reason)
-        heavy = (cone or folded).cost >= (_HEAVY_ON_GPU if like.is_cuda else _HEAVY_ON_CPU)
-        if options.precision == "auto" and like.dtype == torch.float32 and heavy:
-            return self._lowered(scoring, graph) if has_bfloat16(like.device) else scoring
+        if gains_from_bfloat16((cone or folded).cost, like, options):
+            return self._lowered(scoring, graph)
         return scoring
 
     def _lowered(self, exact: Scoring, graph: Graph) -> Scoring:

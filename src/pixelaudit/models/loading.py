@@ -15,6 +15,14 @@ from pixelaudit.models.outputs import OutputKind
 _FORMS = "a model is file.py:factory or timm:NAME, or in Python a module or a callable"
 
 
+class _AlreadyLoadedError(InputError):
+    def __init__(self, model: Model) -> None:
+        super().__init__(
+            f"{model.name} has its own settings, so the model options would be ignored"
+        )
+        self.model = model
+
+
 def load_model(
     source: Any,
     *,
@@ -57,6 +65,11 @@ def load_model(
         from pixelaudit.models.factory import call_factory
 
         source = call_factory(name, _FORMS)
+    if isinstance(source, Model):
+        loaded = replace(source, name=name) if is_ours else source
+        if preprocessing or size or channels or weights or classes or output:
+            raise _AlreadyLoadedError(loaded)
+        return loaded
     if classes is not None:
         known_classes = Classes(len(classes), tuple(map(str, classes)))
 
@@ -77,3 +90,25 @@ def load_model(
         model = Model(source, name, framing)
     settings = {**model.settings, **({"weights": os.fspath(weights)} if weights else {})}
     return replace(model, classes=known_classes, output=output, settings=settings)
+
+
+def as_model(source: Any) -> Model:
+    return source if isinstance(source, Model) else load_model(source)
+
+
+def load_models(sources: Sequence[str], **options: Any) -> list[Model]:
+    """Among several, one that brings its own preprocessing takes only the `device` option."""
+    if len(sources) == 1:
+        return [load_model(sources[0], **options)]
+    if options.get("weights"):
+        raise InputError("one weights file cannot serve several models: give them one at a time")
+    models = []
+    for source in sources:
+        try:
+            is_own = source.startswith("timm:")
+            models.append(
+                load_model(source, **({"device": options["device"]} if is_own else options))
+            )
+        except _AlreadyLoadedError as loaded:
+            models.append(loaded.model)
+    return models

@@ -26,6 +26,7 @@ class Model:
     settings: Mapping[str, Any] = field(default_factory=dict)  # recorded with each run
     smallest_batch: int = 1
     is_random: bool = False
+    returns_nan: bool = False  # for some plain images, though not the first
 
     def raw(self, images: Pixels) -> Floats:
         """The model's own outputs for uint8 (N, H, W, C) images, a row for each."""
@@ -82,13 +83,16 @@ class Model:
             raise InputError(
                 f"{self.name} has {count} classes, but {self.classes.count} names were given"
             )
+        model = replace(self, smallest_batch=self._smallest_batch(image, raw.shape[1]))
+        # Noise may be drawn for each image, or once for each call.
+        repeats = (raw[0], raw[1]), (model.raw(image[None]), model.raw(image[None]))
         return replace(
-            self,
+            model,
             framing=replace(self.framing, size=(height, width), channels=channels),
             classes=self.classes or Classes(count),
             output=self.output or detect_kind(raw),
-            smallest_batch=self._smallest_batch(image, raw.shape[1]),
-            is_random=not np.allclose(raw[0], raw[1], rtol=1e-3, atol=1e-4),
+            is_random=not all(np.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in repeats),
+            returns_nan=bool(np.isnan(raw).any()),
         )
 
     def _smallest_batch(self, image: Pixels, outputs: int) -> int:

@@ -54,15 +54,3 @@ def to_logits(raw: Floats, kind: OutputKind) -> Floats:
     probabilities = np.hstack([1 - raw, raw]) if single else raw
     logits: Floats = np.log(np.maximum(probabilities, np.finfo(raw.dtype).smallest_subnormal))
     return logits
-
-
-def pull_back(slopes: Floats, raw: Floats, kind: OutputKind) -> Floats:
-    """Turn derivatives with respect to `to_logits(raw)` into ones with respect to `raw`."""
-    single = raw.shape[1] == 1
-    if kind == "logits" or (kind == "log-probabilities" and not single):
-        return slopes[:, 1:] if single else slopes
-    probabilities = np.maximum(np.exp(to_logits(raw, kind)), 1e-30)
-    slopes = slopes / probabilities
-    if single:
-        slopes = np.diff(slopes) * (probabilities[:, 1:] if kind == "log-probabilities" else 1)
-    return slopes

@@ -58,6 +58,11 @@ class TorchBackend:
             pixels = self.to_tensor(images).clone(memory_format=torch.contiguous_format)
             return to_numpy(torch.as_tensor(self.forward(pixels)))
 
+    def channels_last(self, images: Pixels) -> Floats:
+        """The same call with the batch laid out as convolutions like it. Not all models take it."""
+        with self.evaluating(), torch.no_grad():
+            return to_numpy(torch.as_tensor(self.forward(self.to_tensor(images))))
+
 
 def _tensors(module: torch.nn.Module) -> Iterator[torch.Tensor]:
     return itertools.chain(module.parameters(), module.buffers())

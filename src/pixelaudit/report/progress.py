@@ -6,14 +6,14 @@ from types import TracebackType
 
 from rich.progress import BarColumn, Progress, TextColumn
 
-from pixelaudit.report.text import plain_console
+from pixelaudit.report.tables import plain_console
 
 _SECONDS_BETWEEN_LINES = 10
 
 
 class ProgressDisplay:
     def __init__(self, total: int, enabled: bool) -> None:
-        self._total = total
+        self._total, self._advanced = total, 0
         self._console = plain_console(stderr=True, quiet=not enabled, soft_wrap=True)
         self._live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = Progress(
@@ -40,6 +40,10 @@ class ProgressDisplay:
     ) -> None:
         if self._live:
             self._bar.stop()
+
+    def advance(self, finished: int) -> None:
+        self._advanced += finished
+        self.update(self._advanced)
 
     def update(self, finished: int, under_way: float = 0, fooled: int | None = None) -> None:
         """`under_way` adds up the running searches, each as the share of its budget spent."""

@@ -2,20 +2,26 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from pixelaudit.core.errors import InputError
-from pixelaudit.core.outcome import Example, Outcome, Sample, Status, pixel_changes
+from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.budget import Size
+from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.outcome import Example, Outcome, Sample, Status
+from pixelaudit.store.migrations import migrated
 from pixelaudit.store.png import read_png
 from pixelaudit.store.schema import DATABASE, FORMAT_VERSION, AttackRecord, RunInfo
 
+Revived = TypeVar("Revived")
+
 _OUTCOMES = """
 SELECT s.*, a.text, o.status, o.queries, o.gradients, o.target, o.margin, o.reason, o.history,
-    e.prediction, e.confidence, e.path, e.clean_path
+    e.prediction, e.confidence, e.pixels, e.linf, e.l2, e.path, e.clean_path
 FROM outcomes o JOIN samples s ON s.id = o.sample JOIN attacks a ON a.id = o.attack
     LEFT JOIN examples e USING (attack, sample)
 WHERE a.text = coalesce(?, a.text)
@@ -28,26 +34,42 @@ class RunReader:
         self.folder = folder.resolve()
         if not (folder / DATABASE).is_file():
             raise InputError(f"{folder} is not a run: it has no {DATABASE}")
+        self._migrated: sqlite3.Connection | None = None
         [(version,)] = self.rows("PRAGMA user_version")
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             problem = "needs a newer pixelaudit" if version > FORMAT_VERSION else "is not a run"
             raise InputError(f"{folder} {problem}: its format is {version}, not {FORMAT_VERSION}")
+        if version < FORMAT_VERSION:
+            with self._database() as stored:
+                self._migrated = migrated(stored, version, self.picture)
+            weakref.finalize(self, self._migrated.close)
         self.info = RunInfo(
             **{key: json.loads(text) for key, text in self.rows("SELECT * FROM info")}
         )
-        self.attacks = [AttackRecord(*row[1:]) for row in self.rows("SELECT * FROM attacks")]
+        self.attacks = [
+            AttackRecord(*row[1:8], uses_gradients=bool(row[8]))  # type: ignore[misc]
+            for row in self.rows("SELECT * FROM attacks")
+        ]
 
     def rows(self, query: str, *parameters: Any) -> Iterator[tuple[Any, ...]]:
+        with self._database() as db:
+            yield from db.execute(query, parameters)
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
         address = (self.folder / DATABASE).as_uri() + "?mode=ro"
         try:
+            if self._migrated is not None:
+                yield self._migrated
+                return
             with closing(sqlite3.connect(address, uri=True)) as db:
-                yield from db.execute(query, parameters)
+                yield db
         except sqlite3.DatabaseError as error:
             raise InputError(f"cannot read {self.folder / DATABASE}: {error}") from error
 
     def outcomes(self, of_attack: str | None = None) -> Iterator[Outcome]:
         """For each attack, in input order. Pictures are read as the iteration reaches them."""
-        for head, rows in groupby(self.rows(_OUTCOMES, of_attack), key=lambda row: row[:-4]):
+        for head, rows in groupby(self.rows(_OUTCOMES, of_attack), key=lambda row: row[:-7]):
             attack, status, queries, gradients, target, margin, reason, history = head[6:]
             yield Outcome(
                 Sample(*head[:6]),
@@ -58,7 +80,7 @@ class RunReader:
                 target,
                 margin,
                 reason,
-                examples=tuple(self._example(*row[-4:]) for row in rows if row[-1] is not None),
+                examples=tuple(self._example(row[-7:]) for row in rows if row[-1] is not None),
                 history=tuple(json.loads(history)),
             )
 
@@ -77,6 +99,18 @@ class RunReader:
             raise InputError(f"{self.folder} lacks its file {path}")
         return file
 
-    def _example(self, prediction: int, confidence: float, path: str, clean_path: str) -> Example:
-        image, clean = read_png(self.file(path)), read_png(self.file(clean_path))
-        return Example(prediction, confidence, pixel_changes(clean, image), image, clean, path)
+    def extra(self, name: str, revive: Callable[[Any], Revived]) -> Revived | None:
+        """A later measurement that was kept with the run, if there is one."""
+        path = self.folder / f"{name}.json"
+        try:
+            return revive(json.loads(path.read_bytes())) if path.exists() else None
+        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+            raise InputError(f"cannot read {path} ({one_line(error)}): delete it") from error
+
+    def picture(self, path: str) -> Pixels:
+        return read_png(self.file(path))
+
+    def _example(self, row: tuple[Any, ...]) -> Example:
+        prediction, confidence, *size, path, clean_path = row
+        pictures = self.picture(path), self.picture(clean_path)
+        return Example(prediction, confidence, Size(*size), *pictures, path)

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-FORMAT_VERSION = 1
+from pixelaudit.core.budget import Budget, Norm
+
+FORMAT_VERSION = 2
 DATABASE = "run.sqlite"
 
 TABLES = """
@@ -14,7 +16,10 @@ CREATE TABLE attacks (
     pixels INTEGER,
     target TEXT,
     queries INTEGER NOT NULL,
-    evaluator TEXT NOT NULL
+    evaluator TEXT NOT NULL,
+    norm TEXT NOT NULL,
+    eps REAL,
+    uses_gradients INTEGER NOT NULL
 );
 CREATE TABLE samples (
     id INTEGER PRIMARY KEY,
@@ -45,6 +50,8 @@ CREATE TABLE examples (
     pixels INTEGER NOT NULL,
     path TEXT NOT NULL,
     clean_path TEXT NOT NULL,
+    linf REAL NOT NULL,
+    l2 REAL NOT NULL,
     PRIMARY KEY (attack, sample, rank),
     FOREIGN KEY (attack, sample) REFERENCES outcomes
 );
@@ -54,10 +61,17 @@ CREATE TABLE examples (
 @dataclass(frozen=True)
 class AttackRecord:
     text: str
-    pixels: int | None  # None when it looks for the fewest
+    pixels: int | None  # None for a faint attack, or one that looks for the fewest
     target: str | None
     queries: int  # the cap for each image and target
     evaluator: str
+    norm: Norm
+    eps: float | None  # None for a pixel attack, or one that looks for the smallest
+    uses_gradients: bool
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.norm, self.pixels if self.norm == "pixels" else self.eps)
 
 
 @dataclass(frozen=True)

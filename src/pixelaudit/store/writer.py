@@ -67,8 +67,10 @@ class RunWriter:
                     json.dumps(outcome.history),
                 )
                 for rank, example in enumerate(outcome.examples):
-                    facts = example.prediction, example.confidence, len(example.changes)
-                    self._insert("examples", *key, rank, *facts, *self._save(outcome, example))
+                    pixels, linf, l2 = example.size
+                    facts = example.prediction, example.confidence, pixels
+                    paths = self._save(outcome, example)
+                    self._insert("examples", *key, rank, *facts, *paths, linf, l2)
 
     def close(self) -> None:
         try:

@@ -4,13 +4,13 @@ from typing import ClassVar, Literal
 
 from pydantic import Field, PositiveInt
 
-from pixelaudit.attacks.base import Attack, Search, Shape, Task
+from pixelaudit.attacks.base import PixelAttack, Search, Shape, Task
 from pixelaudit.attacks.pixel.climb import Climb
 from pixelaudit.attacks.pixel.fewest import fewest_pixels
 from pixelaudit.attacks.pixel.patience import USUAL_QUERIES
 
 
-class Pixel(Attack):
+class Pixel(PixelAttack):
     """Learns from its probes where the image is sensitive, and reads scores only.
 
     `pixels="min"` looks for the fewest pixels. With `give_up` it leaves an image early if it is

@@ -1,0 +1,53 @@
+"""How like its clean image a changed one is, and whether it is still a picture of anything."""
+
+from typing import Literal
+
+import numpy as np
+from skimage.metrics import structural_similarity
+
+from pixelaudit.core.arrays import Floats, Pixels
+
+Ruin = Literal["blank", "noise"]
+
+# All in grey levels. A sound L-inf attack at 16/255 stays well clear of each.
+_FLAT = 2
+_FADED_SHARE = 0.1
+_VISIBLE = 8
+_LOUD = 32
+_SMOOTH = 0.7  # neighbours in a photograph correlate above 0.8
+
+
+def ssim(clean: Pixels | Floats, changed: Pixels | Floats) -> float | None:
+    """None for an image under 3 pixels a side."""
+    window = min(7, (min(clean.shape[:2]) - 1) | 1)
+    if window < 3:
+        return None
+    planes = (np.ascontiguousarray(np.moveaxis(a, -1, 0), np.float32) for a in (clean, changed))
+    return float(structural_similarity(*planes, win_size=window, data_range=255, channel_axis=0))
+
+
+def ruin(clean: Pixels | Floats, changed: Pixels | Floats) -> Ruin | None:
+    """Blank: the contrast is gone. Noise: a rough change to most pixels drowns the image."""
+    before, after = _centred(clean), _centred(changed)
+    contrast, left = _rms(before), _rms(after)
+    is_moved = np.mean(clean != changed) > 0.5
+    if is_moved and contrast > _VISIBLE and left < max(_FLAT, _FADED_SHARE * contrast):
+        return "blank"
+    is_loud = is_moved and _rms(after - before) > max(_LOUD, contrast)
+    return "noise" if is_loud and _smoothness(after) < _SMOOTH else None
+
+
+def _centred(image: Pixels | Floats) -> Floats:
+    planes = np.ascontiguousarray(np.moveaxis(image, -1, 0), np.float32)
+    centred: Floats = planes - planes.mean((1, 2), keepdims=True)
+    return centred
+
+
+def _rms(values: Floats) -> float:
+    return float(np.sqrt(np.square(values).mean())) if values.size else 0.0
+
+
+def _smoothness(planes: Floats) -> float:
+    """The correlation of neighbouring pixels."""
+    roughness = sum(_rms(np.diff(planes, axis=axis)) ** 2 for axis in (1, 2)) / 2
+    return 1 - roughness / max(2 * _rms(planes) ** 2, 1e-9)

@@ -1,0 +1,82 @@
+"""What became of one attack's examples on one other model."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from pixelaudit.analysis.rates import Rate
+from pixelaudit.core.budget import Size
+from pixelaudit.store import RunReader
+
+EXTRA = "transfer"
+
+
+class Trial(NamedTuple):
+    """One example, and the classes that the other model gave."""
+
+    label: int
+    aim: int | None  # the attack's target class, if it had one
+    size: Size
+    ssim: float | None
+    is_natural: bool
+    on_clean: int
+    on_example: int
+    on_noise: int
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Every rate is the share that `target` gets wrong, of the examples that fooled `source`."""
+
+    source: str
+    attack: str
+    target: str
+    target_settings: dict[str, Any]
+    transfer: Rate  # the paper's
+    wrong_when_clean: Rate
+    noise: Rate  # the control: a random change of the same size
+    transfer_if_right: Rate  # of those that the target gets right when clean, as is the next
+    noise_if_right: Rate
+    hits_target_class: Rate  # of the targeted examples
+    unnatural: Rate  # the share of the examples that are blank or noise
+    transfer_if_natural: Rate
+    mean_pixels: float | None
+    mean_l2: float | None
+    mean_linf: float | None
+    mean_ssim: float | None
+
+    @classmethod
+    def of(cls, trials: Sequence[Trial], **names: Any) -> "Pair":
+        def share(flags: Any) -> Rate:
+            flags = list(flags)
+            return Rate(sum(flags), len(flags))
+
+        def mean(values: Any) -> float | None:
+            known = [value for value in values if value is not None]
+            return fmean(known) if known else None
+
+        right = [trial for trial in trials if trial.on_clean == trial.label]
+        return cls(
+            **names,
+            transfer=share(t.on_example != t.label for t in trials),
+            wrong_when_clean=share(t.on_clean != t.label for t in trials),
+            noise=share(t.on_noise != t.label for t in trials),
+            transfer_if_right=share(t.on_example != t.label for t in right),
+            noise_if_right=share(t.on_noise != t.label for t in right),
+            hits_target_class=share(t.on_example == t.aim for t in trials if t.aim is not None),
+            unnatural=share(not t.is_natural for t in trials),
+            transfer_if_natural=share(t.on_example != t.label for t in trials if t.is_natural),
+            mean_pixels=mean(t.size.pixels for t in trials),
+            mean_l2=mean(t.size.l2 for t in trials),
+            mean_linf=mean(t.size.linf for t in trials),
+            mean_ssim=mean(t.ssim for t in trials),
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        rates = {k: v.as_dict() for k, v in vars(self).items() if isinstance(v, Rate)}
+        return asdict(self) | rates
+
+
+def stored_pairs(run: RunReader) -> list[Pair]:
+    return run.extra(EXTRA, lambda rows: [Pair(**Rate.revive(row)) for row in rows]) or []

@@ -1,0 +1,91 @@
+"""The commands that attack a model. Each imports what it needs only when it runs."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+from typer import Argument, Option
+
+import pixelaudit
+from pixelaudit.cli import options as o
+from pixelaudit.cli.output import new_folder, present, show
+
+_ATTACK_HELP = (
+    "A few pixels: pixel, pixel-grad, de, random, corners, lsa, sparse-rs. A faint change: fgsm, "
+    "pgd, apgd, square, min-l2, cw-l2, cw-linf. As in pixel:pixels=3,target=all or "
+    "pgd:eps=2/255,4/255. May be repeated. Default: standard, a suite of both kinds."
+)
+
+
+@o.with_model_options
+def run(
+    model: o.ModelSource,
+    data: Annotated[
+        Path, Argument(help="An image, a folder, class folders, an .npz or a CIFAR-10 batch.")
+    ],
+    attack: Annotated[
+        list[str] | None, Option("--attack", "-a", metavar="NAME:KEY=VALUE,...", help=_ATTACK_HELP)
+    ] = None,
+    out: o.Out = None,
+    limit: Annotated[
+        int | None, Option(metavar="N", help="Audit a seeded sample of N images.")
+    ] = None,
+    seed: Annotated[int, Option(metavar="N", help="Fixes the sample and the searches.")] = 0,
+    as_json: o.Json = False,
+    evaluator: o.EvaluatorName = "auto",
+    precision: o.PrecisionName = "auto",
+    batch_size: o.BatchSize = None,
+    *,
+    settings: o.ModelOptions,
+) -> int:
+    """Attack a model on some images, and write the examples and a report."""
+    from pixelaudit.api.audit import audit, parse_attacks
+    from pixelaudit.attacks.suite import STANDARD
+    from pixelaudit.data import open_data
+    from pixelaudit.store import refuse_used_folder
+
+    # What is quick to check comes before the model, which takes seconds to load.
+    parse_attacks(attacks := attack or [STANDARD])
+    refuse_used_folder(folder := out or new_folder("run"))
+    dataset = open_data(data)
+    with redirect_stdout(sys.stderr):  # whatever the user's model prints must not spoil the JSON
+        result = audit(
+            settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
+            evaluator=cast(Any, evaluator), precision=cast(Any, precision), batch_size=batch_size,
+        )  # fmt: skip
+    return present(result, as_json)
+
+
+@o.with_model_options
+def map_(
+    model: o.ModelSource,
+    image: Annotated[Path, Argument(help="One image.")],
+    out: o.Out = None,
+    stride: Annotated[
+        int | None,
+        Option(metavar="N", help="Probe every Nth row and column. Default: up to 1,024 positions."),
+    ] = None,
+    as_json: o.Json = False,
+    evaluator: o.EvaluatorName = "auto",
+    *,
+    settings: o.ModelOptions,
+) -> None:
+    """Draw where one pixel does most harm to an image, and towards which class."""
+    from pixelaudit.data import open_data
+    from pixelaudit.store import refuse_used_folder
+
+    refuse_used_folder(folder := out or new_folder("map"))
+    dataset = open_data(image)
+    with redirect_stdout(sys.stderr):
+        loaded = settings.load(model)
+        harm = pixelaudit.pixel_map(loaded, dataset, stride=stride, evaluator=cast(Any, evaluator))
+    picture = harm.save(folder)
+    show({"picture": str(picture), **harm.as_dict()}, lambda _: f"{harm}\nMap: {picture}", as_json)
+
+
+def demo(out: o.Out = None, as_json: o.Json = False) -> int:
+    """Find the fewest pixels that fool ResNet-18 on sample photographs."""
+    from pixelaudit.api.demo import demo as run_demo
+
+    return present(run_demo(out or new_folder("demo")), as_json)

@@ -1,0 +1,167 @@
+"""Finds the fastest gradients that agree with the model, and checks that they can be trusted."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixelaudit.attacks.faint.base import FaintAttack
+from pixelaudit.cone.backward import before_squashing, differentiable
+from pixelaudit.cone.bfloat16 import in_bfloat16
+from pixelaudit.cone.dense import whole_cost
+from pixelaudit.cone.gradients import Aims, Gradients, Seen
+from pixelaudit.cone.graph import Graph
+from pixelaudit.cone.network import natural_batch
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.errors import one_line
+from pixelaudit.core.goal import Goal
+from pixelaudit.engine.cohort import Eye
+from pixelaudit.engine.evaluators import ScoringOptions, batch_of
+from pixelaudit.engine.probes import probe_pair
+from pixelaudit.engine.selfcheck import agrees
+from pixelaudit.engine.torch_scoring import folded_graph, gains_from_bfloat16
+from pixelaudit.engine.verify import Judge, fastest_judge
+from pixelaudit.models import Model
+from pixelaudit.models.torch_module import TorchBackend, to_numpy
+
+# Rounding flips a few ReLUs, so even a good low-precision gradient is not parallel to the true one.
+_LEAST_COSINE = 0.8
+_MISLEADING = (
+    "The model's gradients point the wrong way, so gradient attacks will overstate its "
+    "robustness; square reads scores only."
+)
+
+
+@dataclass
+class Scores:
+    """An eye for a model that gives scores alone."""
+
+    model: Model
+    batch_size: int
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    def __call__(
+        self, images: Tensor, aims: Aims, soft: bool, gradient: bool, zoom: Tensor | None = None
+    ) -> Seen:
+        logits = torch.from_numpy(self.model.logits(images.byte().numpy())).float()
+        return Seen(logits, aims.loss(logits, soft), None)
+
+
+@dataclass
+class Sight:
+    judge: Judge
+    scores: Scores
+    cohort_size: int  # how many searches advance together
+    exact: Gradients | None = None
+    rough: Gradients | None = None  # in bfloat16
+    reason: str = "the model as it is"
+    problem: str = ""  # why gradient attacks cannot work
+    notes: list[str] = field(default_factory=list)
+
+    def eye_for(self, attack: FaintAttack) -> Eye:
+        # Only a fixed budget can bear low precision: the rest is decided at the boundary.
+        is_rough = attack.needs_gradients and attack.budget.limit is not None
+        return (self.rough if is_rough else None) or self.exact or self.scores
+
+
+@torch.inference_mode(False)  # weights that are folded in that mode would give no gradients
+def look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
+    probes = _Probes(model, image)
+    backend = model.backend if isinstance(model.backend, TorchBackend) else None
+    on_gpu = backend is not None and backend.like.is_cuda
+    size = batch_of(image, 2**23, most=2048) if on_gpu else batch_of(image, 2**17, least=8)
+    size = options.batch_size or size
+    cohort_size = size if on_gpu else max(size, batch_of(image, 2**18, least=16))
+    sight = Sight(fastest_judge(model, image, size), Scores(model, size), cohort_size)
+    if backend is None:
+        sight.problem = "it gives scores alone"
+        return sight
+
+    def eye(graph: Graph) -> Gradients:
+        bare = before_squashing(graph) if model.output != "logits" else None
+        batch = natural_batch(graph, backend.like, least=8)
+        forward, kind = differentiable(bare or graph, batch), "logits" if bare else model.output
+        limit = options.batch_size or min(batch, size)
+        return Gradients(forward, kind or "logits", backend, limit, smallest)
+
+    # Kernels round differently for one small image. A second costs little beside their overheads.
+    smallest = 2 if image.size <= 2**14 else model.smallest_batch
+    # The folded graph knows nothing of a gradient that the model defines, or stops, for itself.
+    plain = Gradients(
+        lambda pixels: backend.forward(pixels.contiguous()),
+        model.output or "logits",
+        backend,
+        size,
+        smallest,
+    )
+    try:
+        own = probes.see(plain)
+    except Exception as error:  # there are many ways to leave autograd, each with its own error
+        sight.problem = f"autograd cannot follow it ({one_line(error, 120)})"
+        return sight
+    sight.exact, seen = plain, own
+    if options.evaluator != "dense":
+        try:
+            graph = folded_graph(backend, image)
+            if probes.is_faithful(fast := probes.see(folded := eye(graph)), own):
+                sight.exact, seen, sight.reason = folded, fast, "the folded graph"
+                if gains_from_bfloat16(whole_cost(graph), backend.like, options):
+                    rough = eye(in_bfloat16(graph))
+                    is_close = _cosines(probes.see(rough), seen)[-1] >= _LEAST_COSINE
+                    sight.rough = rough if is_close else None
+        except Exception:  # whatever the shortcut trips on, the module itself still works
+            pass
+    if not _slopes(seen).any():
+        sight.problem = "its gradient is zero or NaN, as when a model rounds its input"
+    elif not model.is_random and probes.is_misleading(sight.exact, seen):
+        sight.notes.append(_MISLEADING)
+    return sight
+
+
+class _Probes:
+    """The first image and a synthetic one, with the model's answers."""
+
+    def __init__(self, model: Model, image: Pixels) -> None:
+        self._model = model
+        self._images = probe_pair(image)
+        self._logits = model.logits(self._images)
+        self._goals = [Goal(int(row.argmax())) for row in self._logits]
+
+    def see(self, eye: Gradients, step: Tensor | None = None) -> Seen:
+        images = torch.from_numpy(self._images).to(eye.device).float()
+        images = images if step is None else (images + step).clamp(0, 255)
+        aims = Aims.of(self._goals, self._logits.shape[1], eye.device)
+        return eye(images, aims, soft=True, gradient=step is None)
+
+    def is_faithful(self, fast: Seen, own: Seen) -> bool:
+        found: Floats = to_numpy(fast.logits)
+        expected = self._logits
+        if self._model.output != "logits":
+            found = to_numpy(fast.logits.log_softmax(1))
+            # A lone probability near one has lost the other class's digits.
+            counted = expected > -6
+            return bool(np.allclose(found[counted], expected[counted], atol=2e-3)) and bool(
+                ((_cosines(fast, own) > 0.99) | (expected.min(1) < -12)).all()
+            )
+        return agrees(found, expected) and bool((_cosines(fast, own) > 0.99).all())
+
+    def is_misleading(self, eye: Gradients, seen: Seen) -> bool:
+        """Whether the loss is no higher one grey level uphill than one downhill, on any probe."""
+        assert seen.gradient is not None
+        uphill = seen.gradient.sign()
+        return not bool((self.see(eye, uphill).loss > self.see(eye, -uphill).loss).any())
+
+
+def _slopes(seen: Seen) -> Floats:
+    assert seen.gradient is not None
+    return to_numpy(seen.gradient.flatten(1)).astype(np.float64)
+
+
+def _cosines(one: Seen, other: Seen) -> Floats:
+    """Between the gradients of each probe. Two zero gradients agree."""
+    first, second = _slopes(one), _slopes(other)
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    alike = (first == second).all(axis=1).astype(float)
+    cosines: Floats = np.divide((first * second).sum(axis=1), lengths, out=alike, where=lengths > 0)
+    return cosines

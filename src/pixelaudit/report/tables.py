@@ -1,0 +1,56 @@
+"""Tables of text that the terminal and the page both show."""
+
+import io
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from pixelaudit.analysis.rates import Rate
+
+DASH = "-"
+
+
+class Grid(NamedTuple):
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def number(value: float | None, form: str) -> str:
+    return DASH if value is None else format(value, form)
+
+
+def percent(rate: Rate) -> str:
+    return number(rate.value, ".1%")
+
+
+def with_interval(rate: Rate) -> str:
+    low, high = rate.interval
+    return f"{percent(rate)} ({100 * low:.0f} to {100 * high:.0f})" if rate.total else DASH
+
+
+def plain_console(**options: object) -> Console:
+    """Users' names are text, never markup."""
+    return Console(markup=False, emoji=False, highlight=False, **options)  # type: ignore[arg-type]
+
+
+def as_text(parts: Sequence[Grid | str], width: int) -> str:
+    """Each table has a blank line on both sides."""
+    page = io.StringIO()
+    console = plain_console(file=page, width=width, force_jupyter=False, color_system=None)
+    for before, part in zip([None, *parts], parts, strict=False):
+        if before is not None and (isinstance(part, Grid) or isinstance(before, Grid)):
+            console.print()
+        if isinstance(part, str):
+            console.print(part)
+            continue
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for heading in part.headings:
+            table.add_column(heading, overflow="fold")
+        for row in part.rows:
+            table.add_row(*row)
+        console.print(*[part.title] * bool(part.title), table)
+    return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
