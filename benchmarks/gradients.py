@@ -141,8 +141,9 @@ if __name__ == "__main__":
         for name, (alone, whole) in times.items():
             *_, sizes, precision = turns[name][0]
             print(
-                f"  {name} ({precision}): fooled {sum(size < torch.inf for size in sizes)}, median L2 "
-                f"{median(sizes):.4f}; attack {alone:.3f} ms an image ({best[0] / alone:.2f}x), "
+                f"  {name} ({precision}): fooled {sum(size < torch.inf for size in sizes)}, "
+                f"median L2 {median(sizes):.4f}; "
+                f"attack {alone:.3f} ms an image ({best[0] / alone:.2f}x), "
                 f"whole job {whole:.3f} ms ({best[1] / whole:.2f}x)",
                 flush=True,
             )

@@ -52,7 +52,10 @@ def test_run_matches_the_python_call_and_prints_one_json_object(capsys):
 
 def test_run_ends_with_a_table_and_takes_a_new_folder_each_time(capsys):
     assert [main(["run", "net.py:cnn", "one.png"]) for _ in range(2)] == [0, 0]
-    assert "Fooled, of those attacked" in capsys.readouterr().out
+    output = capsys.readouterr()
+    assert "at most 3,000 queries and 558 gradient passes" in output.err
+    for row in ("Fooled, of those attacked", "1 pixel", "5 pixels", "L-inf 8/255", "L2 0.5"):
+        assert row in output.out
     assert len(list(Path().glob("runs/*/report.html"))) == 2
 
 
@@ -92,6 +95,9 @@ def test_an_unreadable_image_gives_status_3(capsys):
         ("run net.py:cnn data.npz --out one.png", "choose another"),
         ("run net.py:cnn data.npz --out one.png/run", "not a folder that can be written to"),
         ("map net.py:cnn data.npz", "holds 6"),
+        ("run net.py:cnn data.npz -a pgd:eps=8", "did you mean 8/255"),
+        ("run net.py:cnn data.npz -a pgd:eps=0,03", "eps=0"),
+        ("transfer empty net.py:cnn", "not a run"),
         ("report empty", "not a run"),
     ],
 )

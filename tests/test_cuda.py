@@ -38,3 +38,14 @@ def test_examples_from_the_gpu_hold_on_the_cpu_and_nothing_is_left_changed():
             assert (
                 on_cpu.logits(outcome.image[None]).argmax() == outcome.prediction != outcome.label
             )
+
+
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_faint_examples_from_the_gpu_hold_on_the_cpu(precision):
+    net, images = small_cnn(), noise(12, 16, 16)
+    attacks = ["fgsm", "pgd:norm=l2,momentum=1,diversity=0.5", "apgd", "square:queries=30"]
+    attacks += ["min-l2", "cw-l2:steps=20", "cw-linf:steps=5"]
+    result = audit(pa.load_model(net, device="cuda"), images, attacks=attacks, precision=precision)
+    assert min(attack.success.count for attack in result.summary().attacks) > 6
+    for pair in pa.transfer(result, net, progress=False).pairs:
+        assert pair.transfer.count == pair.transfer.total

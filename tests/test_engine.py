@@ -12,7 +12,7 @@ from pixelaudit.report import progress
 def test_the_asks_of_many_images_fill_the_batches():
     model = Counting(constant)
     audit(model, noise(40), attacks="sparse-rs:queries=10", batch_size=20)
-    assert [len(batch) for batch in model.batches[2:]] == [20] * 22
+    assert [len(batch) for batch in model.batches[4:]] == [20] * 22
 
 
 def test_an_attack_cannot_overspend_its_pixels():

@@ -2,10 +2,12 @@
 
 import base64
 import io
+import json
 import re
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import binomtest
-from toys import audit, flat, needs_white_pixels, noise, small_cnn
+from toys import Linear, audit, flat, needs_white_pixels, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.analysis.rates import Rate
@@ -136,3 +138,34 @@ def test_skipped_images_still_count_as_right():
 def test_scores_that_never_move_are_pointed_out():
     result = audit(lambda x: np.eye(3)[[0] * len(x)], noise(2), attacks="pixel:queries=60")
     assert "never saw the scores of 2" in " ".join(result.summary().notes)
+
+
+def test_a_run_in_format_1_opens_whole_and_is_not_changed(tmp_path):
+    stored = Path(__file__).parent / "stored"
+    folder = shutil.copytree(stored / "format-1", tmp_path / "run")
+    result = pa.open_run(folder)
+    then, now = json.loads((stored / "format-1.json").read_text()), result.summary().as_dict()
+    for old, new in zip(then.pop("attacks"), now["attacks"], strict=True):
+        assert old.items() <= new.items()
+    assert then.items() <= now.items()
+    fooled = [outcome for outcome in result.outcomes if outcome.status == "fooled"]
+    assert [len(outcome.changes) for outcome in fooled] == [1, 1, 2, 3]
+    assert fooled[-1].size == (3, 1, pytest.approx(np.linalg.norm(fooled[-1].image / 255)))
+    assert result.to_frame().l2.count() == 4
+    assert "3 pixels" in result.report().read_text(encoding="utf-8")
+    assert (folder / "run.sqlite").read_bytes() == (stored / "format-1/run.sqlite").read_bytes()
+
+
+def test_a_search_for_the_smallest_change_gives_a_curve():
+    weights = np.zeros((2, 1, 1, 3))
+    weights[1, ..., 0] = 1
+    images = np.concatenate([flat(level, 1, 1) for level in (99, 97, 97, 90, 120)])
+    result = audit(Linear(weights, [100.5, 0]), images, [0] * 5, ["cw-linf:steps=9", "min-l2"])
+    summary = result.summary()
+    assert summary.curve("linf") == {
+        levels / 255: Rate(right, 5) for levels, right in {1: 4, 2: 3, 4: 1, 11: 0}.items()
+    }
+    assert {eps: rate.count for eps, rate in summary.curve("l2").items()} == {
+        0.01: 3, 0.015: 3, 0.02: 1, 0.03: 1, 0.05: 0,
+    }  # fmt: skip
+    assert "L-inf 4/255" in result.report().read_text(encoding="utf-8")

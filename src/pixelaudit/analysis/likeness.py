@@ -27,10 +27,10 @@ def ssim(clean: Pixels | Floats, changed: Pixels | Floats) -> float | None:
 
 
 def ruin(clean: Pixels | Floats, changed: Pixels | Floats) -> Ruin | None:
-    """Blank: the contrast is gone. Noise: a rough change to most pixels drowns the image."""
+    """Blank: the contrast is gone. Noise: a rough change to many pixels drowns the image."""
     before, after = _centred(clean), _centred(changed)
     contrast, left = _rms(before), _rms(after)
-    is_moved = np.mean(clean != changed) > 0.5
+    is_moved = np.mean(clean != changed) > 0.25
     if is_moved and contrast > _VISIBLE and left < max(_FLAT, _FADED_SHARE * contrast):
         return "blank"
     is_loud = is_moved and _rms(after - before) > max(_LOUD, contrast)

@@ -76,11 +76,8 @@ class DenseRewriter:
         return new[graph.output]
 
 
-def reuse_memory(nodes: Sequence[Node], *makers: type, for_autograd: bool = False) -> None:
-    """Let activations and additions overwrite a fresh result that nothing else reads.
-
-    `makers` are further kinds of layer whose results are fresh.
-    """
+def reuse_memory(nodes: Sequence[Node], for_autograd: bool = False) -> None:
+    """Let activations and additions overwrite a fresh result that nothing else reads."""
     users = users_of(nodes)
     fresh: set[Node] = set()
     for node in nodes:
@@ -91,5 +88,5 @@ def reuse_memory(nodes: Sequence[Node], *makers: type, for_autograd: bool = Fals
                 node.op = _IN_PLACE[node.op]
             if not for_autograd or node.name in ("add", "add_"):  # it keeps activations' results
                 fresh.add(node)
-        elif isinstance(layer, (Conv, TiledConv, *makers)) or node.op is affine:
+        elif isinstance(layer, Conv | TiledConv) or node.op is affine:
             fresh.add(node)

@@ -70,8 +70,8 @@ class Gradients:
             images = images.detach().requires_grad_(gradient)
             pixels = images.permute(0, 3, 1, 2)
             pixels = pixels if zoom is None else _zoomed(pixels, zoom)
-            if len(pixels) < self._smallest_batch:
-                pixels = torch.cat([pixels, pixels[[0] * (self._smallest_batch - len(pixels))]])
+            if spare := self._padded(len(pixels)) - len(pixels):
+                pixels = torch.cat([pixels, pixels[:spare].detach()])
             raw = self._forward(pixels.to(self._backend.like.dtype)).reshape(len(pixels), -1)
             logits = _as_logits(raw[: len(images)].float(), self._kind)
             loss = aims.loss(logits, soft)
@@ -79,6 +79,11 @@ class Gradients:
                 return Seen(logits, loss, None)
             [slopes] = torch.autograd.grad(loss.sum(), images)
         return Seen(logits.detach(), loss.detach(), slopes.nan_to_num_(0, 0, 0))
+
+    def _padded(self, count: int) -> int:
+        """Kernels are compiled for each batch size, so there are only a few to each doubling."""
+        step = max(2 ** count.bit_length() // (4 if self.device.type == "cuda" else 16), 1)
+        return max(min(-(-count // step) * step, self.batch_size), count, self._smallest_batch)
 
     @torch.inference_mode(False)
     def slopes(self, asks: Sequence[tuple[Pixels, SlopeAt]], classes: int) -> list[Slope]:

@@ -87,16 +87,18 @@ class Cohort:
         awake = rows.awake.flatten().nonzero()[:, 0]
         rows.margin, rows.loss = rows.each(math.inf), rows.each(math.inf)
         rows.gradient = torch.zeros_like(rows.low) if look.gradient else rows.each(0)
-        batches = math.ceil(len(awake) / self._eye.batch_size)
-        for part in awake.tensor_split(batches) if batches else ():
-            aims = Aims(rows.own[part], rows.side[part], rows.rivals[part])
-            images = look.change.index_select(0, part).sub_(rows.low.index_select(0, part))
-            zoom = None if look.zoom is None else look.zoom[part]
-            seen = self._eye(images, aims, look.soft, look.gradient, zoom)
-            rows.margin.view(-1)[part] = aims.margin(seen.logits)
-            rows.loss.view(-1)[part] = seen.loss
+        images, size = look.change - rows.low, self._eye.batch_size
+        for start in range(0, len(awake), size):
+            # A slice copies nothing.
+            part = slice(start, start + size)
+            index = part if len(awake) == len(images) else awake[part]
+            aims = Aims(rows.own[index], rows.side[index], rows.rivals[index])
+            zoom = None if look.zoom is None else look.zoom[index]
+            seen = self._eye(images[index], aims, look.soft, look.gradient, zoom)
+            rows.margin.view(-1)[index] = aims.margin(seen.logits)
+            rows.loss.view(-1)[index] = seen.loss
             if seen.gradient is not None:
-                rows.gradient.index_copy_(0, part, seen.gradient)
+                rows.gradient[index] = seen.gradient
         rows.looks += rows.awake
         rows.gradients += rows.awake & look.gradient
         rows.saw_nan |= rows.margin.isnan()

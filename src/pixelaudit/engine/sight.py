@@ -1,5 +1,6 @@
 """Finds the fastest gradients that agree with the model, and checks that they can be trusted."""
 
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -71,50 +72,49 @@ def look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
     backend = model.backend if isinstance(model.backend, TorchBackend) else None
     on_gpu = backend is not None and backend.like.is_cuda
     size = batch_of(image, 2**23, most=2048) if on_gpu else batch_of(image, 2**17, least=8)
-    size = options.batch_size or size
-    cohort_size = size if on_gpu else max(size, batch_of(image, 2**18, least=16))
+    size = options.batch_size or 2 ** int(math.log2(size))
+    cohort_size = size * (1 if on_gpu else 2)
     sight = Sight(fastest_judge(model, image, size), Scores(model, size), cohort_size)
     if backend is None:
         sight.problem = "it gives scores alone"
         return sight
 
-    def eye(graph: Graph) -> Gradients:
-        bare = before_squashing(graph) if model.output != "logits" else None
-        batch = natural_batch(graph, backend.like, least=8)
-        forward, kind = differentiable(bare or graph, batch), "logits" if bare else model.output
-        limit = options.batch_size or min(batch, size)
-        return Gradients(forward, kind or "logits", backend, limit, smallest)
-
     # Kernels round differently for one small image. A second costs little beside their overheads.
     smallest = 2 if image.size <= 2**14 else model.smallest_batch
-    # The folded graph knows nothing of a gradient that the model defines, or stops, for itself.
-    plain = Gradients(
-        lambda pixels: backend.forward(pixels.contiguous()),
-        model.output or "logits",
-        backend,
-        size,
-        smallest,
-    )
+
+    def through(graph: Graph) -> Gradients:
+        bare = before_squashing(graph) if model.output != "logits" else None
+        batch = min(natural_batch(graph, backend.like, least=8), size)
+        forward, form = differentiable(bare or graph, batch), "logits" if bare else kind
+        return Gradients(forward, form, backend, options.batch_size or batch, smallest)
+
+    kind, seen = model.output or "logits", None
     try:
-        own = probes.see(plain)
+        plain = Gradients(lambda x: backend.forward(x.contiguous()), kind, backend, size, smallest)
+        seen, sight.exact = probes.see(plain), plain
     except Exception as error:  # there are many ways to leave autograd, each with its own error
         sight.problem = f"autograd cannot follow it ({one_line(error, 120)})"
-        return sight
-    sight.exact, seen = plain, own
-    if options.evaluator != "dense":
-        try:
-            graph = folded_graph(backend, image)
-            if probes.is_faithful(fast := probes.see(folded := eye(graph)), own):
-                sight.exact, seen, sight.reason = folded, fast, "the folded graph"
+    try:
+        if options.evaluator != "dense":
+            folded = through(graph := folded_graph(backend, image))
+            if probes.prefers(folded, fast := probes.see(folded), seen):
+                sight.exact, seen, sight.reason, sight.problem = (
+                    folded,
+                    fast,
+                    "the folded graph",
+                    "",
+                )
                 if gains_from_bfloat16(whole_cost(graph), backend.like, options):
-                    rough = eye(in_bfloat16(graph))
+                    rough = through(in_bfloat16(graph))
                     is_close = _cosines(probes.see(rough), seen)[-1] >= _LEAST_COSINE
                     sight.rough = rough if is_close else None
-        except Exception:  # whatever the shortcut trips on, the module itself still works
-            pass
+    except Exception as error:  # whatever the shortcut trips on, the module itself still works
+        sight.reason += f" ({one_line(error, 120)})"
+    if sight.exact is None or seen is None:
+        return sight
     if not _slopes(seen).any():
         sight.problem = "its gradient is zero or NaN, as when a model rounds its input"
-    elif not model.is_random and probes.is_misleading(sight.exact, seen):
+    elif not model.is_random and (probes.rise(sight.exact, seen) < 0).all():
         sight.notes.append(_MISLEADING)
     return sight
 
@@ -134,23 +134,26 @@ class _Probes:
         aims = Aims.of(self._goals, self._logits.shape[1], eye.device)
         return eye(images, aims, soft=True, gradient=step is None)
 
-    def is_faithful(self, fast: Seen, own: Seen) -> bool:
-        found: Floats = to_numpy(fast.logits)
-        expected = self._logits
-        if self._model.output != "logits":
-            found = to_numpy(fast.logits.log_softmax(1))
-            # A lone probability near one has lost the other class's digits.
-            counted = expected > -6
-            return bool(np.allclose(found[counted], expected[counted], atol=2e-3)) and bool(
-                ((_cosines(fast, own) > 0.99) | (expected.min(1) < -12)).all()
-            )
-        return agrees(found, expected) and bool((_cosines(fast, own) > 0.99).all())
+    def prefers(self, folded: Gradients, fast: Seen, own: Seen | None) -> bool:
+        """Whether the folded graph has the model's scores, and a gradient at least as good.
 
-    def is_misleading(self, eye: Gradients, seen: Seen) -> bool:
-        """Whether the loss is no higher one grey level uphill than one downhill, on any probe."""
+        They differ where the model stops its gradient, or defines one for a step that has none.
+        """
+        if self._model.output == "logits":
+            is_same = agrees(to_numpy(fast.logits), self._logits)
+        else:
+            found = to_numpy(fast.logits.softmax(1))
+            is_same = np.allclose(found, np.exp(self._logits), rtol=1e-2, atol=1e-6)
+        if not is_same or own is None or (_cosines(fast, own) > 0.99).all():
+            return is_same
+        is_steeper = np.nansum(self.rise(folded, fast) - self.rise(folded, own)) >= 0
+        return bool(is_steeper and _slopes(fast).any())
+
+    def rise(self, eye: Gradients, seen: Seen) -> Floats:
+        """How much higher each probe's loss is one grey level uphill than one downhill."""
         assert seen.gradient is not None
         uphill = seen.gradient.sign()
-        return not bool((self.see(eye, uphill).loss > self.see(eye, -uphill).loss).any())
+        return to_numpy(self.see(eye, uphill).loss - self.see(eye, -uphill).loss)
 
 
 def _slopes(seen: Seen) -> Floats:

@@ -20,6 +20,7 @@ from pixelaudit.models.weights import load_weights
 
 
 class TorchBackend:
+    @torch.inference_mode(False)  # constants made in that mode would block gradients
     def __init__(
         self, module: torch.nn.Module, mean: list[float], std: list[float], scale: float, bgr: bool
     ) -> None:

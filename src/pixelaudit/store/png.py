@@ -1,6 +1,7 @@
 """Lossless pictures of uint8 (H, W, C) arrays."""
 
 import io
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from pixelaudit.core.arrays import Pixels
 def encode_png(pixels: Pixels) -> bytes:
     png = io.BytesIO()
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.save(png, "PNG", compress_level=1)
+    image.save(png, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     return png.getvalue()
 
 
