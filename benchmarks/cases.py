@@ -93,7 +93,7 @@ def load(arguments):
     whole = Normalised(net, **preprocessing).to(arguments.device)
     right = []
     with torch.no_grad():
-        for image, label in _labelled(arguments.data):
+        for image, label in labelled(arguments.data):
             if whole(as_floats(image[None]).to(arguments.device)).argmax() == label:
                 right.append((image, label))
             if len(right) == arguments.images:
@@ -101,7 +101,7 @@ def load(arguments):
     return Case(net, preprocessing, *map(np.array, zip(*right, strict=True)))
 
 
-def _labelled(path):
+def labelled(path):
     if path.is_file():
         with np.load(path) as archive:
             yield from zip(archive["images"], archive["labels"], strict=True)

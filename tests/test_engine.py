@@ -94,3 +94,8 @@ def test_a_model_that_fails_midway_leaves_a_readable_run(tmp_path):
 def test_gradient_attacks_are_refused_for_a_callable():
     with pytest.raises(pa.InputError, match="needs gradients"):
         audit(constant, noise(1), attacks="pixel-grad")
+
+
+def test_an_attack_that_is_given_twice_runs_once():
+    attacks = ["standard", pa.attacks.APGD(eps=np.float32(8 / 255)), "pixel"]
+    assert len(audit(small_cnn(), noise(1), attacks=attacks).outcomes) == 9

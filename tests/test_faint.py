@@ -259,3 +259,18 @@ def test_sizes_and_budgets():
 )
 def test_the_text_form_reads_back(text):
     assert str(pa.attacks.parse(text)) == text
+
+
+@pytest.mark.parametrize("eps", [3, 10, 40])
+def test_a_long_change_to_a_large_image_stays_within_its_budget(eps):
+    weights = np.random.default_rng(0).laplace(size=(2, 160, 160, 3)) / 1000
+    images = 64 + noise(6, 160, 160) // 2
+    net = Linear(weights / 100, -(weights * 1.28).sum((1, 2, 3)))
+    for outcome in audit(net, images, attacks=f"fgsm:norm=l2,eps={eps}").outcomes:
+        assert 0.97 * eps < outcome.size.l2 <= eps
+
+
+def test_apgd_that_runs_on_keeps_its_strongest_example():
+    attacks = [f"apgd:eps=2/255,stop=never,steps=9,rivals={rivals}" for rivals in (0, 2)]
+    margins = audit(small_cnn(), noise(8), attacks=attacks).to_frame().margin.to_numpy()
+    assert (margins[8:] <= margins[:8] + 1e-4).all()

@@ -108,6 +108,8 @@ def test_the_form_of_the_output_does_not_change_outcomes(transform, plain):
     "squash",
     [
         lambda z: z.softmax(1),
+        lambda z: z.softmax(1).log(),
+        lambda z: torch.cat([1 - (p := (z[:, 1:] - z[:, :1]).sigmoid()), p], 1),
         lambda z: (z[:, 1] - z[:, 0]).sigmoid(),
         lambda z: (z[:, :1] - z[:, 1:]).sigmoid().squeeze(1),
     ],

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from toys import audit, constant, noise, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.data.resize import frame
+from pixelaudit.core.resize import frame
 
 SOURCE = """
 from torch import nn

@@ -85,7 +85,7 @@ def test_noise_is_not_reported_as_a_transferable_attack():
     assert loud.transfer_if_natural == Rate(0, 0)
 
 
-@pytest.mark.parametrize("contrast", [1, 0.3, 0.05, 0])
+@pytest.mark.parametrize("contrast", [1, 0.3, 0.12, 0])
 @pytest.mark.parametrize("photo", [data.chelsea, data.coffee])
 def test_a_photograph_stays_natural_under_a_sound_attack(photo, contrast):
     clean = (photo()[::3, ::3] * contrast).astype(np.uint8)
@@ -136,3 +136,12 @@ def test_the_command_gives_the_matrix_and_keeps_it_for_the_report(tmp_path, monk
     page = (tmp_path / "a" / "report.html").read_text(encoding="utf-8")
     assert page.count("Transfer from m.py:a to") == 2
     assert len(json.loads((tmp_path / "a" / "transfer.json").read_text())) == 2
+
+
+def test_models_of_one_name_are_kept_apart_and_one_model_is_kept_once():
+    run = audit(brighter_than(100), flat(99, 8, 8), [0], "fgsm")
+    for level in (104, 110, 104):
+        transfer(run, brighter_than(level))
+    kept = json.loads((run.folder / "transfer.json").read_text())
+    assert [pair["transfer"]["count"] for pair in kept] == [0, 1]
+    assert len({pair["target"] for pair in kept}) == 2

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from pixelaudit import attacks
+    from pixelaudit import attacks, defences
     from pixelaudit.api.audit import audit
+    from pixelaudit.api.defend import Protection, defend
+    from pixelaudit.api.defended import defended
+    from pixelaudit.api.inspection import Inspection, inspect, inspect_run
     from pixelaudit.api.pixel_map import PixelMap, pixel_map
     from pixelaudit.api.result import Result, open_run
     from pixelaudit.api.transfer import Transfer, transfer
@@ -24,6 +27,12 @@ _HOMES = {
     "open_run": "api.result",
     "Transfer": "api.transfer",
     "transfer": "api.transfer",
+    "defended": "api.defended",
+    "Protection": "api.defend",
+    "defend": "api.defend",
+    "Inspection": "api.inspection",
+    "inspect": "api.inspection",
+    "inspect_run": "api.inspection",
     "InputError": "core.errors",
     "ModelError": "core.errors",
     "Example": "core.outcome",
@@ -35,15 +44,22 @@ _HOMES = {
 __all__ = [
     "Example",
     "InputError",
+    "Inspection",
     "Model",
     "ModelError",
     "Outcome",
     "PixelMap",
+    "Protection",
     "Result",
     "Status",
     "Transfer",
     "attacks",
     "audit",
+    "defences",
+    "defend",
+    "defended",
+    "inspect",
+    "inspect_run",
     "load_model",
     "open_run",
     "pixel_map",
@@ -52,8 +68,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "attacks":
-        return import_module("pixelaudit.attacks")
+    if name in ("attacks", "defences"):
+        return import_module(f"pixelaudit.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'pixelaudit' has no attribute {name!r}")
     return getattr(import_module(f"pixelaudit.{_HOMES[name]}"), name)

@@ -11,8 +11,6 @@ Ruin = Literal["blank", "noise"]
 
 # All in grey levels. A sound L-inf attack at 16/255 stays well clear of each.
 _FLAT = 2
-_FADED_SHARE = 0.1
-_VISIBLE = 8
 _LOUD = 32
 _SMOOTH = 0.7  # neighbours in a photograph correlate above 0.8
 
@@ -31,10 +29,15 @@ def ruin(clean: Pixels | Floats, changed: Pixels | Floats) -> Ruin | None:
     before, after = _centred(clean), _centred(changed)
     contrast, left = _rms(before), _rms(after)
     is_moved = np.mean(clean != changed) > 0.25
-    if is_moved and contrast > _VISIBLE and left < max(_FLAT, _FADED_SHARE * contrast):
+    if is_moved and contrast > _FLAT and left < max(min(_FLAT, contrast / 4), contrast / 10):
         return "blank"
     is_loud = is_moved and _rms(after - before) > max(_LOUD, contrast)
     return "noise" if is_loud and _smoothness(after) < _SMOOTH else None
+
+
+def correlation(clean: Pixels | Floats, changed: Pixels | Floats) -> float:
+    before, after = _centred(clean), _centred(changed)
+    return float((before * after).mean()) / max(_rms(before) * _rms(after), 1e-9)
 
 
 def _centred(image: Pixels | Floats) -> Floats:

@@ -9,6 +9,10 @@ _FOOLED = """
 SELECT DISTINCT sample FROM examples e JOIN attacks a ON a.id = e.attack
 WHERE a.uses_gradients = ? AND a.target IS ? AND e.{norm} <= ?
 """
+_FOOLED_FAINTLY = """
+SELECT sample FROM examples JOIN attacks a ON a.id = attack
+WHERE a.uses_gradients AND a.target IS ? AND a.norm != 'pixels'
+"""
 
 
 def masking_findings(run: RunReader) -> list[str]:
@@ -35,7 +39,8 @@ def _against(run: RunReader, target: str | None, budgets: list[Budget]) -> list[
                 f"{len(blind - guided)} of the images: they were too short, or the model's "
                 "gradients mask its weakness."
             )
-    blind, guided = (fooled(kind, Budget("pixels", None)) for kind in (False, True))
+    blind = fooled(False, Budget("pixels", None))
+    guided = {sample for (sample,) in run.rows(_FOOLED_FAINTLY, target)}
     if not findings and len(blind) > len(guided) and any(b.norm != "pixels" for b in budgets):
         findings.append(
             f"Score-only searches beat the gradient attacks, fooling {len(blind)} images against "

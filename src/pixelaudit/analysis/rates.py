@@ -1,5 +1,6 @@
 """A share that knows its denominator."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +39,12 @@ class Rate:
             name: cls(v["count"], v["total"]) if isinstance(v, dict) and "interval" in v else v
             for name, v in fields.items()
         }
+
+    @staticmethod
+    def flatten(record: Any) -> dict[str, Any]:
+        """A record's fields for a table: each rate as its value, and NaN for what is undefined."""
+        row = {k: v.value if isinstance(v, Rate) else v for k, v in vars(record).items()}
+        return {name: math.nan if value is None else value for name, value in row.items()}
 
     def __str__(self) -> str:
         if self.value is None:

@@ -8,15 +8,16 @@ from pixelaudit.analysis.accuracy import accuracy_curves
 from pixelaudit.analysis.masking import masking_findings
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.budget import Budget, Norm
-from pixelaudit.core.outcome import NO_GRADIENT, Status
+from pixelaudit.core.outcome import NO_GRADIENT, OWN_TARGET, Status
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
 
 _REASON_NOTES = {
-    "target is the label": "skipped {} of the images: their true class is the target.",
+    OWN_TARGET: "skipped {} of the images: their true class is the target.",
     "gave up": "left {} of the images early, as far from fooled; give_up=false goes on.",
     "no response": "never saw the scores of {} of the images move, so it searched blindly.",
     "less confident": "fooled {} of the images with less than the confidence asked for.",
-    NO_GRADIENT: "met a zero or NaN gradient on {} of the images. They are errors, not robust.",
+    NO_GRADIENT: "met a zero or NaN gradient on {} of the images. They are errors, not robust; "
+    "if the model's probabilities saturate, have it return logits.",
     "budget": "ran out of queries on {} of the images, so fewer pixels may do.",
 }
 
@@ -77,7 +78,7 @@ class Summary:
 
     def as_dict(self) -> dict[str, Any]:
         info = asdict(self.info)
-        del info["class_names"]
+        del info["class_names"], info["model_source"]
         return info | {
             "images_finished": self.images,
             "errors": self.errors,
@@ -120,7 +121,7 @@ def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
     best = list(
         run.rows("SELECT pixels, linf, l2 FROM examples WHERE attack = ? AND rank = 0", number)
     )
-    pixels, linf, l2 = map(median, zip(*best, strict=True)) if best else (None,) * 3
+    pixels, linf, l2 = map(_median, zip(*best, strict=True)) if best else (None,) * 3
     return AttackSummary(
         record,
         statuses={status.value: 0 for status in Status} | tally("outcomes", "status"),
@@ -132,6 +133,11 @@ def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
         examples_by_class=tally("examples", "prediction"),
         reasons=tally("outcomes", "reason"),
     )
+
+
+def _median(sizes: tuple[float | None, ...]) -> float | None:
+    known = [size for size in sizes if size is not None]
+    return median(known) if known else None
 
 
 def _findings(info: RunInfo, images: int, clean: Rate, attacks: list[AttackSummary]) -> list[str]:

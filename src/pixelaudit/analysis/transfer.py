@@ -33,6 +33,8 @@ class Pair:
     attack: str
     target: str
     target_settings: dict[str, Any]
+    target_fingerprint: str  # tells models of one name apart
+    stopped_early: bool  # the attack ended at its first success, maybe well inside its budget
     transfer: Rate  # the paper's
     wrong_when_clean: Rate
     noise: Rate  # the control: a random change of the same size

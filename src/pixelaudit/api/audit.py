@@ -4,12 +4,14 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from pixelaudit import __version__
 from pixelaudit.api.result import Result
@@ -25,15 +27,16 @@ from pixelaudit.engine.evaluators import (
     Precision,
     ScoringOptions,
 )
-from pixelaudit.engine.job import searches_per_image
+from pixelaudit.engine.job import Subject, searches_per_image
 from pixelaudit.engine.plan import Plan, make_plan
 from pixelaudit.engine.prepare import Setup, prepare
-from pixelaudit.engine.subjects import subjects
+from pixelaudit.engine.subjects import Unattacked, subjects
 from pixelaudit.models import as_model
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.wording import counted
 from pixelaudit.store import AttackRecord, RunInfo, RunWriter, refuse_used_folder
 
+_KEPT_IMAGES, _KEPT_BYTES = 2000, 150 * 2**20
 Attacks: TypeAlias = str | Attack | Sequence[str | Attack]
 
 
@@ -70,15 +73,15 @@ def audit(
     setup = prepare(as_model(model), dataset, indices, chosen)
 
     suite = standard_suite(setup.first.shape) if STANDARD in _listed(attacks) else []
-    optional = [attack for attack in suite if attack not in chosen]
-    plan = make_plan(setup, list(dict.fromkeys([*suite, *chosen])), optional, options)
+    optional = [attack for attack in suite if str(attack) not in map(str, chosen)]
+    plan = make_plan(setup, [*suite, *chosen], optional, options)
     caps = {attack: attack.query_cap(setup.first.shape) for attack in plan.attacks}
     info = _info(setup, dataset, len(indices), seed, plan)
 
     display = ProgressDisplay(len(indices) * len(caps), progress)
     display.say(
         f"Auditing {counted(len(indices), 'image')} with {', '.join(map(str, caps))}: "
-        f"at most {_cost(caps, len(indices), setup.classes.count)}."
+        f"at most {cost_in_words(caps, len(indices), setup.classes.count)}."
     )
     display.say(f"Evaluator: {info.evaluator}, in {info.precision} ({info.evaluator_reason}).")
     for note in info.notes:
@@ -89,29 +92,44 @@ def audit(
     records = [_record(attack, cap, info.evaluator) for attack, cap in caps.items()]
     with closing(RunWriter(folder, info, records)) as writer, display:
         finished = fooled = 0
-        for turn in plan.rounds(subjects(plan.clean_judge, dataset, setup.labels, indices), seed):
+        kept = _to_keep(indices, setup.first.size, seed)
+        feed = subjects(plan.clean_judge, dataset, setup.labels, indices)
+        for turn in plan.rounds(_keeping(feed, kept, writer), seed):
             writer.add(turn.finished)
             finished += len(turn.finished)
             fooled += sum(outcome.status == Status.FOOLED for outcome in turn.finished)
             display.update(finished, turn.under_way, fooled)
         writer.set_info(seconds=time.perf_counter() - started)
-    return Result(folder, scratch)
+    return Result(folder, scratch, setup.model)
 
 
 def parse_attacks(attacks: Attacks) -> list[Attack]:
     """All but the standard suite, which depends on the model."""
-    named = [parse_all(attack) for attack in _listed(attacks) if attack != STANDARD]
-    distinct = {str(attack): attack for budgets in named for attack in budgets}
     if not _listed(attacks):
         raise InputError("no attack was given")
-    return list(distinct.values())
+    return [attack for text in _listed(attacks) if text != STANDARD for attack in parse_all(text)]
 
 
 def _listed(attacks: Attacks) -> Sequence[str | Attack]:
     return [attacks] if isinstance(attacks, str | Attack) else attacks
 
 
-def _cost(caps: dict[Attack, int], images: int, classes: int) -> str:
+def _to_keep(indices: list[int], image_bytes: int, seed: int) -> set[int]:
+    """The clean images that the run holds for later measurements, whether fooled or not."""
+    count = min(len(indices), _KEPT_IMAGES, _KEPT_BYTES // image_bytes)
+    return set(np.random.default_rng(seed).choice(indices, count, replace=False).tolist())
+
+
+def _keeping(
+    feed: Iterator[Subject | Unattacked], kept: set[int], writer: RunWriter
+) -> Iterator[Subject | Unattacked]:
+    for subject in feed:
+        if subject.sample.index in kept and subject.clean is not None:
+            writer.keep_clean(subject.sample, subject.clean)
+        yield subject
+
+
+def cost_in_words(caps: dict[Attack, int], images: int, classes: int) -> str:
     totals: Counter[str] = Counter()
     for attack, cap in caps.items():
         in_gradients = isinstance(attack, FaintAttack) and attack.needs_gradients
@@ -141,6 +159,7 @@ def _info(setup: Setup, dataset: Dataset, images: int, seed: int, plan: Plan) ->
     return RunInfo(
         model=setup.model.name,
         model_settings=dict(setup.model.settings),
+        model_source=dict(setup.model.source),
         size=list(setup.first.shape),
         classes=setup.classes.count,
         class_names=list(setup.classes.names),

@@ -11,7 +11,8 @@ from pixelaudit.attacks import Corners
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.harm import Harm
 from pixelaudit.data import open_data
-from pixelaudit.engine.evaluators import EvaluatorChoice, ScoringOptions, choose_scoring
+from pixelaudit.engine.evaluators import EvaluatorChoice, ScoringOptions
+from pixelaudit.engine.plan import make_plan
 from pixelaudit.engine.prepare import prepare
 from pixelaudit.engine.survey import default_stride, lattice_size, survey
 from pixelaudit.models import as_model
@@ -91,6 +92,7 @@ def pixel_map(
     display.say(
         f"Probing {positions:,} positions, {stride} apart: {positions * 2 ** shape[2]:,} queries."
     )
-    scoring = choose_scoring(setup.model, setup.first, [Corners()], options)
+    scoring = make_plan(setup, [Corners()], [], options).scoring
+    assert scoring is not None
     with display:
         return PixelMap(**vars(survey(setup, scoring.evaluator, stride, display.update)))

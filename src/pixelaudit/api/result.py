@@ -16,6 +16,8 @@ from pixelaudit.store import RunInfo, RunReader
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pixelaudit.models import Model
+
 # Each column's source, and its type. Pandas' own types keep whole numbers whole beside gaps.
 _COLUMNS = {
     "attack": ("a.text", "string"),
@@ -46,8 +48,14 @@ _COLUMNS = {
 class Result:
     """Everything here is read from the run's folder. Printing it gives the summary table."""
 
-    def __init__(self, folder: Path, scratch: "TemporaryDirectory[str] | None" = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        scratch: "TemporaryDirectory[str] | None" = None,
+        model: "Model | None" = None,
+    ) -> None:
         self.store = RunReader(folder)
+        self.model = model  # known only to the result that `audit` returns
         self._scratch = scratch  # deleted along with this object
 
     @property

@@ -36,12 +36,8 @@ class Transfer:
         """A row for each pair. A rate that is undefined is NaN."""
         import pandas as pd
 
-        def flat(pair: Pair) -> dict[str, Any]:
-            rates = {k: v.value for k, v in vars(pair).items() if isinstance(v, Rate)}
-            row = vars(pair) | rates | {"examples": pair.transfer.total}
-            return {k: float("nan") if v is None else v for k, v in row.items()}
-
-        return pd.DataFrame(map(flat, self.pairs)).drop(columns="target_settings")
+        rows = [Rate.flatten(pair) | {"examples": pair.transfer.total} for pair in self.pairs]
+        return pd.DataFrame(rows).drop(columns=["target_settings", "target_fingerprint"])
 
     def matrix(self, rate: str = "transfer") -> "pd.DataFrame":
         """One of the rates, with a row for each source and attack and a column for each target."""
@@ -105,6 +101,13 @@ def _distinct(names: list[str]) -> list[str]:
 
 def _keep(result: Result, found: list[Pair]) -> list[str]:
     """Earlier figures for other targets stay. Returns a note if the run cannot be written to."""
-    new = [(pair.target, pair.target_settings) for pair in found]
-    kept = [p for p in stored_pairs(result.store) if (p.target, p.target_settings) not in new]
+    new = {pair.target_fingerprint for pair in found}
+    kept = [pair for pair in stored_pairs(result.store) if pair.target_fingerprint not in new]
+    taken = {pair.target for pair in kept}
+    found = [
+        replace(pair, target=f"{pair.target} ({pair.target_fingerprint[:6]})")
+        if pair.target in taken
+        else pair
+        for pair in found
+    ]
     return save_extra(result.folder, EXTRA, [pair.as_dict() for pair in kept + found])

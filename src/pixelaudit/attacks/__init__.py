@@ -1,8 +1,5 @@
 """The attacks, each a frozen object with the text form `name:key=value,...`."""
 
-from difflib import get_close_matches
-from itertools import product
-
 from pixelaudit.attacks.base import Attack
 from pixelaudit.attacks.corners import Corners
 from pixelaudit.attacks.de import DifferentialEvolution
@@ -16,6 +13,7 @@ from pixelaudit.attacks.pixel import Pixel, PixelGrad
 from pixelaudit.attacks.random import Random
 from pixelaudit.attacks.sparse_rs import SparseRS
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.settings import read_settings
 
 __all__ = [
     "APGD",
@@ -45,7 +43,7 @@ ATTACKS: dict[str, type[Attack]] = {
         *(FGSM, PGD, APGD, Square, CarliniL2, CarliniLinf, MinL2),
     )
 }
-_BUDGET_OPTIONS = ("eps", "pixels")
+_BUDGETS = ("eps", "pixels")
 
 
 def score_only_names() -> list[str]:
@@ -61,24 +59,4 @@ def parse(text: str | Attack) -> Attack:
 
 def parse_all(text: str | Attack) -> list[Attack]:
     """An attack for each budget: `pgd:eps=2/255,4/255,steps=10` is two."""
-    if isinstance(text, Attack):
-        return [text]
-    name, _, settings = (part.strip() for part in str(text).partition(":"))
-    if name not in ATTACKS:
-        close = get_close_matches(name.lower(), ATTACKS, n=1)
-        hint = f"did you mean {close[0]!r}? " if close else ""
-        raise InputError(f"unknown attack {name!r}: {hint}the attacks are {', '.join(ATTACKS)}")
-    options: dict[str, list[str]] = {}
-    last = ""
-    for setting in filter(str.strip, settings.split(",")):
-        key, equals, value = (part.strip() for part in setting.partition("="))
-        if not equals and last in _BUDGET_OPTIONS:
-            options[last].append(key)
-        elif value and key not in options:
-            options[last := key] = [value]
-        else:
-            raise InputError(
-                f"cannot read {text!r}: give each option once, as in {name}:target=3,queries=500"
-            )
-    choices = product(*options.values())
-    return [ATTACKS[name](**dict(zip(options, values, strict=True))) for values in choices]
+    return [text] if isinstance(text, Attack) else read_settings(text, ATTACKS, "attack", _BUDGETS)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Ask
 from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.goal import Goal
+from pixelaudit.core.settings import Settings
 
 Result = TypeVar("Result")
 # `logits = yield candidates`. A step is part of a search, run with `yield from`.
@@ -43,52 +44,19 @@ class Task:
         return int(self.clean.shape[2])
 
 
-class Attack(BaseModel):
+class Attack(Settings):
     """`target` is a class, "random" or "all". `queries` caps each image and target."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-    name: ClassVar[str]
     needs_gradients: ClassVar[bool] = False
 
     target: int | str | None = Field(default=None, union_mode="left_to_right")
     queries: int | None = Field(default=None, ge=1, le=MAX_QUERIES)
-
-    def __init__(self, /, **options: Any) -> None:
-        try:
-            super().__init__(**options)
-        except ValidationError as error:
-            raise InputError(self._explain(error)) from None
 
     @field_validator("target", mode="before")
     @classmethod
     def _plain_target(cls, target: Any) -> Any:
         # A WordNet id or a name stays text; NumPy's and PyTorch's integers become Python's.
         return target.item() if hasattr(target, "item") else target
-
-    @classmethod
-    def _explain(cls, error: ValidationError) -> str:
-        problem = error.errors()[0]
-        message = problem["msg"].removeprefix("Value error, ")
-        if not problem["loc"]:
-            return f"{cls.name}: {message}"
-        option = problem["loc"][0]
-        if problem["type"] == "extra_forbidden":
-            return f"{cls.name} has no option {option!r}; it has {', '.join(cls.option_names())}"
-        return f"{cls.name}: {option}={problem['input']}: {message}"
-
-    @classmethod
-    def option_names(cls) -> list[str]:
-        return sorted(cls.model_fields, key=lambda name: name not in ("pixels", "norm", "eps"))
-
-    def __str__(self) -> str:
-        """The text form, which `parse` reads back."""
-        options = self.model_dump(exclude_defaults=True) | self._spelt_out()
-        pairs = (f"{name}={options[name]}" for name in self.option_names() if name in options)
-        return f"{self.name}:{','.join(pairs)}".rstrip(":")
-
-    def _spelt_out(self) -> dict[str, Any]:
-        """The options that the text form shows even at their defaults."""
-        return {}
 
     @property
     def budget(self) -> Budget:
@@ -109,7 +77,12 @@ class Attack(BaseModel):
 
 
 class PixelAttack(Attack):
-    """Changes a few pixels by any amount, one image at a time."""
+    """Changes a few pixels, one image at a time.
+
+    With `hide_below`, no changed pixel lies further than that outside its neighbours' range.
+    """
+
+    hide_below: float | None = Field(default=None, ge=0)
 
     def _spelt_out(self) -> dict[str, Any]:
         return {"pixels": self.max_pixels or "min"}

@@ -30,7 +30,10 @@ def _root(
         raise typer.Exit
 
 
-for command in (attack.run, attack.map_, attack.demo, study.report, study.transfer):
+for command in (
+    *(attack.run, attack.map_, attack.demo),
+    *(study.report, study.transfer, study.inspect, study.defend),
+):
     app.command(command.__name__.rstrip("_"))(command)
 
 

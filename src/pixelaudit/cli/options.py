@@ -60,21 +60,30 @@ class ModelOptions:
         str | None,
         _model_option("KIND", "logits, log-probabilities or probabilities. Default: detected."),
     ] = None
+    defence: Annotated[
+        list[str] | None,
+        _model_option(
+            "NAME:KEY=VALUE",
+            "A filter in front of the model: bit-depth, median, gaussian, jpeg or repair.",
+        ),
+    ] = None
     device: Annotated[str, _speed_option("auto|cpu|cuda", "Where the model runs.")] = "auto"
 
     def load(self, source: str) -> "Model":
-        from pixelaudit.models import load_model
-
-        return load_model(source, **self._parsed())
+        return self.load_all([source])[0]
 
     def load_all(self, sources: Sequence[str]) -> list["Model"]:
+        from pixelaudit.api.defended import defended
+        from pixelaudit.defences import parse
         from pixelaudit.models.loading import load_models
 
-        return load_models(sources, **self._parsed())
+        defences = list(map(parse, self.defence or ()))
+        return [defended(model, *defences) for model in load_models(sources, **self._parsed())]
 
     def _parsed(self) -> dict[str, Any]:
         numbers = {"mean": _numbers("--mean", self.mean), "std": _numbers("--std", self.std)}
-        return vars(self) | numbers | {"classes": _class_names(self.classes)}
+        rest = {name: value for name, value in vars(self).items() if name != "defence"}
+        return rest | numbers | {"classes": _class_names(self.classes)}
 
 
 def with_model_options(command: Callable[..., Any]) -> Callable[..., Any]:

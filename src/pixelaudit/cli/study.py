@@ -2,15 +2,16 @@
 
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import pixelaudit
 from pixelaudit.cli import options as o
-from pixelaudit.cli.output import present, refresh_report, show
+from pixelaudit.cli.output import new_folder, present, refresh_report, show
 from pixelaudit.core.errors import InputError
 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
@@ -49,3 +50,108 @@ def transfer(
     show(found.as_dict(), partial(transfer_text, found.pairs, found.notes), as_json)
     for result in runs:
         refresh_report(result)
+
+
+def inspect(
+    clean: Annotated[
+        Path, Argument(help="A folder, an image, an .npy or an .npz; or a run's folder, alone.")
+    ],
+    perturbed: Annotated[Path | None, Argument(help="The same, after the attack.")] = None,
+    eps: Annotated[
+        str | None, Option(metavar="8/255", help="The attack's budget, on the 0..1 scale.")
+    ] = None,
+    norm: Annotated[str, Option(metavar="linf|l2", help="The norm of --eps.")] = "linf",
+    pixels: Annotated[
+        int | None, Option(metavar="N", help="The budget of a few-pixel attack.")
+    ] = None,
+    space: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Of float arrays: pixel, unit, caffe, tf (-1..1) or imagenet."),
+    ] = None,
+    show_in: Annotated[
+        str | None, Option(metavar="NAME", help="The space of the statistics. Default: --space.")
+    ] = None,
+    attack: Annotated[
+        str | None, Option("--attack", "-a", metavar="NAME", help="For a run: only this attack.")
+    ] = None,
+    out: o.Out = None,
+    as_json: o.Json = False,
+) -> None:
+    """Check adversarial examples from any tool for faults, and show what they did to the pixels."""
+    from pixelaudit.report.inspection import inspection_text
+    from pixelaudit.store import refuse_used_folder
+
+    refuse_used_folder(folder := out or new_folder("inspect"))
+    if perturbed is None and (eps or pixels):
+        raise InputError("a budget is for two sets of images: give CLEAN and PERTURBED")
+    if perturbed is None:
+        shown = show_in or space or "pixel"
+        found = pixelaudit.inspect_run(clean, attack, show_in=shown, progress=True)
+    elif attack:
+        raise InputError("--attack is for a run's folder, given alone")
+    else:
+        found = pixelaudit.inspect(
+            clean, perturbed, eps=eps, norm=norm, pixels=pixels, space=space, show_in=show_in,
+            progress=True,
+        )  # fmt: skip
+    plots = found.save(folder)
+    text = partial(inspection_text, found.findings, found.statistics)
+    show(found.as_dict() | {"plots": str(plots)}, lambda w: f"{text(w)}\nPlots: {plots}", as_json)
+
+
+@o.with_model_options
+def defend(
+    run: RunFolder,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="Default: loaded as the run names it.")
+    ] = None,
+    data: Annotated[
+        Path | None, Option(metavar="PATH", help="Clean images. Default: those that the run kept.")
+    ] = None,
+    other: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="A second architecture, for the disagreement detector."),
+    ] = None,
+    detector: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="range-gap, midpoint-shift, zero-count, disagreement, feature-squeezing or "
+            "isolated-pixel. With this or --defence, only those named are measured.",
+        ),
+    ] = None,
+    attack: Annotated[
+        list[str] | None,
+        Option("--attack", "-a", metavar="NAME:KEY=VALUE,...", help="Default: the run's."),
+    ] = None,
+    limit: Annotated[int, Option(metavar="N", help="Images for each fresh attack.")] = 100,
+    false_positive_rate: Annotated[
+        float, Option(metavar="SHARE", help="What the detectors' thresholds are fitted to.")
+    ] = 0.05,
+    as_json: o.Json = False,
+    *,
+    settings: o.ModelOptions,
+) -> None:
+    """Measure defences and detectors on a run, and attack them afresh."""
+    from pixelaudit.report.protection import protection_text
+
+    result, defences = pixelaudit.open_run(run), settings.defence
+    settings = replace(settings, defence=None)
+    if model is None and settings != o.ModelOptions(device=settings.device):
+        raise InputError("the model options go with --model")
+    is_all = not (defences or detector)
+    with redirect_stdout(sys.stderr):
+        found = pixelaudit.defend(
+            result,
+            settings.load(model) if model else None,
+            data,
+            defences=None if is_all else defences or [],
+            detectors=None if is_all else detector or [],
+            attacks=attack,
+            other=other,
+            limit=limit,
+            false_positive_rate=false_positive_rate,
+            device=settings.device,
+        )
+    show(found.as_dict(), partial(protection_text, found.rows, found.notes), as_json)
+    refresh_report(result)

@@ -13,6 +13,7 @@ from pixelaudit.cone.layers import Conv, TiledConv, channels_last, fastest_conv
 from pixelaudit.cone.packed import PackedConv, can_pack
 from pixelaudit.cone.toom_cook import Workspace
 
+_KEEPS_ORDER = {"squeeze", "flatten", "reshape", "unsqueeze", "log", "exp"}
 _SQUASHES = {"softmax", "_softmax", "log_softmax", "_log_softmax"}
 
 
@@ -117,10 +118,18 @@ def _transposed(conv: Conv) -> Conv:
 def before_squashing(graph: Graph) -> Graph | None:
     """The graph without its final softmax or sigmoid, which saturate. None if it has none."""
     last = graph.output
-    while last.name in ("squeeze", "flatten", "reshape", "unsqueeze"):
-        last = last.first
+    while last.name in _KEEPS_ORDER or _is_complement_pair(last):
+        last = last.inputs[-1]
     classes = last.shape[1] if len(last.shape) > 1 else 1
     is_softmax = last.name in _SQUASHES and last.args["dim"] % len(last.shape) == 1
     if is_softmax or (last.name == "sigmoid" and classes == 1):
         return replace(graph, output=last.first)
     return None
+
+
+def _is_complement_pair(node: Node) -> bool:
+    """Whether it is `cat([1 - p, p])`, or the same by `stack`."""
+    if node.name != "cat" or len(node.inputs) != 2:
+        return False
+    rest, own = (part.first if part.name == "unsqueeze" else part for part in node.inputs)
+    return rest.name == "rsub" and rest.first is own and rest.args["other"] == 1

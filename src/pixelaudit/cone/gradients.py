@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch.nn import functional
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.asks import Slope, SlopeAt
 from pixelaudit.core.edits import apply_edit
+from pixelaudit.core.filter import Filter
 from pixelaudit.core.goal import Goal
 from pixelaudit.models.outputs import OutputKind
 from pixelaudit.models.torch_module import TorchBackend, to_numpy
@@ -61,6 +63,7 @@ class Gradients:
         self._forward, self._kind, self._backend = forward, kind, backend
         self.batch_size, self._smallest_batch = batch_size, smallest_batch
         self.device = backend.like.device
+        self.defence: Filter | None = None  # in front of the model
 
     def __call__(
         self, images: Tensor, aims: Aims, soft: bool, gradient: bool, zoom: Tensor | None = None
@@ -70,6 +73,7 @@ class Gradients:
             images = images.detach().requires_grad_(gradient)
             pixels = images.permute(0, 3, 1, 2)
             pixels = pixels if zoom is None else _zoomed(pixels, zoom)
+            pixels = pixels if self.defence is None else _filtered(pixels, self.defence)
             if spare := self._padded(len(pixels)) - len(pixels):
                 pixels = torch.cat([pixels, pixels[:spare].detach()])
             raw = self._forward(pixels.to(self._backend.like.dtype)).reshape(len(pixels), -1)
@@ -106,7 +110,20 @@ def _as_logits(raw: Tensor, kind: OutputKind) -> Tensor:
         return (functional.pad(raw, (1, 0)) if single else raw).clamp_min(-1e30)
     raw = raw.exp() if kind == "log-probabilities" else raw
     probabilities = torch.cat([1 - raw, raw], 1) if single else raw
-    return probabilities.clamp_min(torch.finfo(raw.dtype).tiny).log()
+    return probabilities.clamp_min(torch.finfo(raw.dtype).tiny).log()  # 1 / tiny is finite
+
+
+def _filtered(pixels: Tensor, defence: Filter) -> Tensor:
+    """The real filter on the way in, and its stand-in on the way back."""
+
+    def on_arrays(step: Callable[[Any], Any], planes: Tensor) -> Tensor:
+        result = step(planes.permute(0, 2, 3, 1).contiguous().numpy(force=True))
+        return torch.from_numpy(result).to(planes.device).permute(0, 3, 1, 2)
+
+    filtered = on_arrays(defence, pixels.round().byte()) + (pixels - pixels.detach())
+    if filtered.requires_grad and (backward := defence.backward):
+        filtered.register_hook(partial(on_arrays, backward))  # type: ignore[no-untyped-call]
+    return filtered
 
 
 def _zoomed(pixels: Tensor, zoom: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""The vocabulary that every layer shares. NumPy only."""
+"""The vocabulary that every layer shares. No PyTorch."""

@@ -22,6 +22,7 @@ class Candidates:
     positions: Ints  # (candidates, pixels)
     colours: Pixels  # (candidates, pixels, channels)
     base: Edit = field(default_factory=dict)
+    is_distinct: bool = False  # no candidate names a position twice
 
     @classmethod
     def of(cls, edit: Edit, clean: Pixels) -> "Candidates":
@@ -34,7 +35,7 @@ class Candidates:
         return len(self.positions)
 
     def __getitem__(self, part: slice | Ints) -> "Candidates":
-        return Candidates(self.positions[part], self.colours[part], self.base)
+        return Candidates(self.positions[part], self.colours[part], self.base, self.is_distinct)
 
     def edit(self, index: int) -> Edit:
         """The whole change that one candidate makes to the clean image."""
@@ -44,6 +45,9 @@ class Candidates:
     def render(self, clean: Pixels) -> Pixels:
         images = np.repeat(apply_edit(clean, self.base)[None], len(self), axis=0)
         flat = images.reshape(len(self), -1, clean.shape[-1])
+        if self.is_distinct:
+            flat[np.arange(len(self))[:, None], self.positions] = self.colours
+            return images
         # One pixel at a time, so that the later of two at one position always wins.
         for pixel in range(self.positions.shape[1]):
             flat[np.arange(len(self)), self.positions[:, pixel]] = self.colours[:, pixel]

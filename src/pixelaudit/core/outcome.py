@@ -11,7 +11,10 @@ from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.budget import Size
 from pixelaudit.core.edits import Colour
 
+# Reasons that more than one part of the program gives or reads.
 NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"
+NAN_SCORES = "the model returned NaN for a changed image"
+OWN_TARGET = "target is the label"
 
 
 class Status(StrEnum):

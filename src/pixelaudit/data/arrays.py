@@ -27,14 +27,8 @@ _DUST = 1e-4
 
 
 def from_arrays(images: Any, source: str = "the array") -> Dataset:
-    try:
-        array = np.asarray(images)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{source} is not one array of images ({one_line(error)})") from error
-    if array.size == 0:
-        raise InputError(f"{source} holds no images")
+    array = as_batch(images, source)
     scale = _scale_to_bytes(array, source)
-    array = _as_batch(array, source)
 
     def read(index: int) -> Pixels:
         image = array[index]
@@ -45,7 +39,16 @@ def from_arrays(images: Any, source: str = "the array") -> Dataset:
     return Dataset(source, [str(index) for index in range(len(array))], read, array.shape[-1])
 
 
-def _as_batch(array: NDArray[Any], source: str) -> NDArray[Any]:
+def as_batch(images: Any, source: str) -> NDArray[Any]:
+    """Numbers as (N, H, W, C), without a copy where they are an array already."""
+    try:
+        array = np.asarray(images)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{source} is not one array of images ({one_line(error)})") from error
+    if array.size == 0:
+        raise InputError(f"{source} holds no images")
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{source} holds {array.dtype} values, not pixels")
     if array.ndim == 3:
         return array[None] if array.shape[-1] in (1, 3) else array[..., None]
     if array.ndim == 4 and array.shape[-1] in (1, 3):
@@ -60,8 +63,6 @@ def _as_batch(array: NDArray[Any], source: str) -> NDArray[Any]:
 def _scale_to_bytes(array: NDArray[Any], source: str) -> float:
     if array.dtype == np.uint8:
         return 1.0
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{source} holds {array.dtype} values, not pixels")
     low, high = float(array.min()), float(array.max())
     if array.dtype.kind in "bf" and low >= -_DUST and high <= 1 + _DUST:
         return 255.0
@@ -79,7 +80,7 @@ def _scale_to_bytes(array: NDArray[Any], source: str) -> float:
 def from_npz(path: Path) -> Dataset:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            images, labels = _pick_keys(path, archive.files)
+            images, labels = pick_keys(path, archive.files)
             dataset = from_arrays(archive[images], f"{images!r} in {path}")
             if labels is not None:
                 dataset = with_labels(dataset, archive[labels])
@@ -90,7 +91,7 @@ def from_npz(path: Path) -> Dataset:
     return replace(dataset, source=str(path))
 
 
-def _pick_keys(path: Path, keys: list[str]) -> tuple[str, str | None]:
+def pick_keys(path: Path, keys: list[str]) -> tuple[str, str | None]:
     if len(keys) == 1:
         return keys[0], None
     spelt = {key.lower(): key for key in keys}

@@ -1,6 +1,7 @@
 """Image files, alone, in a flat folder or in a folder for each class."""
 
 import os
+from collections.abc import Set
 from pathlib import Path
 
 import numpy as np
@@ -57,14 +58,14 @@ def from_file(path: Path) -> Dataset:
         image = read_image(path)
     except UnreadableError as error:
         raise InputError(f"{path} is {error}") from error
-    return Dataset(str(path), [_printable(path.name)], lambda _: image, channels=3)
+    return Dataset(str(path), [printable(path.name)], lambda _: image, channels=3)
 
 
 def from_folder(root: Path) -> Dataset:
     loose, folders = _entries(root)
     if folders and not loose and all(folder.name.lower() in _SPLITS for folder in folders):
         raise InputError(f"{root} holds splits and not classes: give one, such as {folders[-1]}")
-    by_class = [_images_under(folder, {root.resolve()}) for folder in folders]
+    by_class = [images_under(folder, {root.resolve()}) for folder in folders]
     sorted_files = [file for files in by_class for file in files]
     if loose and sorted_files:
         raise InputError(
@@ -76,11 +77,11 @@ def from_folder(root: Path) -> Dataset:
         raise InputError(f"{root} holds no images")
     return Dataset(
         source=str(root),
-        names=[_printable(file.relative_to(root).as_posix()) for file in files],
+        names=[printable(file.relative_to(root).as_posix()) for file in files],
         read=lambda index: read_image(files[index]),
         channels=3,
         labels=None if loose else np.repeat(np.arange(len(folders)), list(map(len, by_class))),
-        label_names=None if loose else [_printable(folder.name) for folder in folders],
+        label_names=None if loose else [printable(folder.name) for folder in folders],
         labels_are_indices=False,
         measure=lambda index: _upright_size(files[index]),
     )
@@ -103,16 +104,20 @@ def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
 def _holds_results(folder: Path) -> bool:
     """Our own pictures, saved inside the data, must not turn into a class."""
     homes = folder.iterdir() if folder.name == "runs" else [folder]
-    return any((home / name).exists() for home in homes for name in ("run.sqlite", "map.npz"))
+    return any(
+        (home / name).exists()
+        for home in homes
+        for name in ("run.sqlite", "map.npz", "pixels.json")
+    )
 
 
-def _images_under(folder: Path, above: set[Path]) -> list[Path]:
+def images_under(folder: Path, above: Set[Path] = frozenset()) -> list[Path]:
     real = folder.resolve()
     if real in above:  # a link back up
         return []
     images, folders = _entries(folder)
-    return images + [file for sub in folders for file in _images_under(sub, above | {real})]
+    return images + [file for sub in folders for file in images_under(sub, above | {real})]
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="replace")

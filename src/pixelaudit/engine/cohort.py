@@ -115,7 +115,7 @@ class Cohort:
         if look.zoom is not None:
             margin = margin.where(look.zoom[:, :1, None, None] == 1, math.inf)
         rows.closest = rows.closest.minimum(margin)
-        fooled = margin < (-_CLEARANCE * rows.clean_margin if self._is_minimal else 0)
+        fooled = margin < (-rows.clearance if self._is_minimal else 0)
         if not fooled.any():
             return
         if self._attack.stops_at_success:
@@ -178,7 +178,9 @@ def _first_rows(
         object,
     )
     rows.closest = rows.clean_margin = aims.margin(logits).view(-1, 1, 1, 1)
-    rows.lead = attack.wanted_lead + _CLEARANCE * rows.clean_margin
+    # A saturated model's margin is unbounded.
+    rows.clearance = _CLEARANCE * rows.clean_margin.clamp_max(100)
+    rows.lead = attack.wanted_lead + rows.clearance
     rows.looks, rows.gradients, rows.rank = rows.each(0), rows.each(0), rows.each(math.inf)
     rows.saw_nan, rows.has_responded, rows.is_proven = (rows.each(0).bool() for _ in range(3))
     # The best change that seemed to succeed, and the one before it; zeros until there is one.

@@ -8,7 +8,7 @@ import torch
 
 from pixelaudit.attacks.faint.base import BoundedAttack, FaintAttack
 from pixelaudit.core.goal import Goal
-from pixelaudit.core.outcome import NO_GRADIENT, Outcome, Status
+from pixelaudit.core.outcome import NAN_SCORES, NO_GRADIENT, OWN_TARGET, Outcome, Status
 from pixelaudit.engine.cohort import Cohort, Pursuit
 from pixelaudit.engine.job import Subject, overall_goal, wrong_classes
 from pixelaudit.engine.scheduler import Round
@@ -52,7 +52,7 @@ def faint_rounds(
 
 def _ladder(attack: FaintAttack) -> str:
     """The same for attacks that may share their examples."""
-    if isinstance(attack, BoundedAttack) and attack.stops_at_success:
+    if isinstance(attack, BoundedAttack) and attack.reuses_smaller_budgets:
         return f"{attack.name}{attack.model_dump(exclude={'eps'})}"
     return str(attack)
 
@@ -82,7 +82,7 @@ def _outcome(attack: FaintAttack, subject: Subject, pursuits: list[Pursuit]) -> 
     is_blind = not any(pursuit.has_responded for pursuit in pursuits)
     margin = min(pursuit.margin for pursuit in pursuits)
     if goal.target == goal.label:
-        status, reason = Status.SKIPPED, "target is the label"
+        status, reason = Status.SKIPPED, OWN_TARGET
         margin = float(goal.margin(subject.logits))
     elif fooled and all(pursuit.is_inherited for pursuit in fooled):
         status, reason = Status.FOOLED, "smaller budget"
@@ -90,7 +90,7 @@ def _outcome(attack: FaintAttack, subject: Subject, pursuits: list[Pursuit]) -> 
         is_short = any(pursuit.lead < attack.wanted_lead for pursuit in fooled)
         status, reason = Status.FOOLED, "less confident" if is_short else "fooled"
     elif any(pursuit.saw_nan for pursuit in pursuits):
-        status, reason = Status.ERROR, "the model returned NaN for a changed image"
+        status, reason = Status.ERROR, NAN_SCORES
     elif is_blind and any(pursuit.gradients for pursuit in pursuits):
         status, reason = Status.ERROR, NO_GRADIENT
     else:

@@ -11,8 +11,9 @@ from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import SlopeAt
 from pixelaudit.core.edits import Candidates, Edit, apply_edit, colour_at
 from pixelaudit.core.goal import Goal
-from pixelaudit.core.outcome import Example, Outcome, Sample, Status
+from pixelaudit.core.outcome import NAN_SCORES, OWN_TARGET, Example, Outcome, Sample, Status
 from pixelaudit.core.streams import stream
+from pixelaudit.defences.isolation import Disguise
 from pixelaudit.engine.verify import Claim, Judge
 from pixelaudit.models import Model
 
@@ -80,6 +81,8 @@ class Job:
         self._examples: dict[Goal, Example] = {}
         self._history: list[float] = []
         self._has_responded = False
+        limit = attack.hide_below
+        self._disguise = None if limit is None else Disguise(subject.clean, limit)
 
     @property
     def share_spent(self) -> float:
@@ -87,7 +90,7 @@ class Job:
 
     def run(self) -> Step[Outcome]:
         if self.goal.target == self.goal.label:
-            return self._outcome(Status.SKIPPED, "target is the label")
+            return self._outcome(Status.SKIPPED, OWN_TARGET)
         goals = [self.goal]
         if self._all_targets and not self.attack.ignores_scores:
             goals = [Goal(self.goal.label, target) for target in self._others]
@@ -99,7 +102,7 @@ class Job:
                     reason = yield from self._pursue(goal, shared)
         except _BadScoresError:
             if not self._examples:
-                return self._outcome(Status.ERROR, "the model returned NaN for a changed image")
+                return self._outcome(Status.ERROR, NAN_SCORES)
         self._settle()
         if self._examples:
             return self._outcome(
@@ -122,11 +125,15 @@ class Job:
             if self._is_done(goal) or left == 0:
                 break
             if isinstance(ask, SlopeAt):
+                if self._disguise:
+                    ask = SlopeAt(
+                        self._disguise(Candidates.of(ask.edit, subject.clean)).base, ask.goal
+                    )
                 answer = yield ask
                 self.gradients += 1
                 self._note(Candidates.of(ask.edit, subject.clean), answer.logits[None])
                 continue
-            allowed = ask[:left]
+            allowed = self._disguise(ask[:left]) if self._disguise else ask[:left]
             answer = yield allowed
             left -= len(allowed)
             self.queries += len(allowed)

@@ -11,6 +11,7 @@ from pixelaudit.attacks.base import Attack, PixelAttack
 from pixelaudit.attacks.faint.base import FaintAttack
 from pixelaudit.core.errors import InputError
 from pixelaudit.engine.evaluators import Scoring, ScoringOptions, choose_scoring
+from pixelaudit.engine.filtered import FilteredEvaluator
 from pixelaudit.engine.job import Subject
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.scheduler import Round, run_rounds
@@ -105,9 +106,20 @@ def make_plan(
             )
         attacks = [attack for attack in attacks if attack not in unable or attack not in optional]
 
+    if model.defence is not None and (limit := model.defence.hides_below) is not None:
+        # Bright pixels are what such a defence removes, so a fair search also tries dim ones.
+        bright = [a for a in attacks if isinstance(a, PixelAttack) and a.hide_below is None]
+        dim = [attack.model_copy(update={"hide_below": float(limit)}) for attack in bright]
+        attacks = [*attacks, *dim]
+    attacks = list({str(attack): attack for attack in attacks}.values())
+
     scoring = None
     if pixel := [attack for attack in attacks if isinstance(attack, PixelAttack)]:
-        scoring = choose_scoring(model, setup.first, pixel, options)
+        scoring = choose_scoring(model.bare, setup.first, pixel, options)
+        if model.defence is not None:
+            scoring = replace(
+                scoring, evaluator=FilteredEvaluator(scoring.evaluator, model.defence)
+            )
         if sight is not None and sight.exact is not None:
             slopes = partial(sight.exact.slopes, classes=setup.classes.count)
             scoring = replace(scoring, slopes=slopes)

@@ -8,9 +8,9 @@ from pixelaudit.core.arrays import Ints, Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import parse_size
+from pixelaudit.core.resize import frame
 from pixelaudit.data.dataset import Dataset, UnreadableError
 from pixelaudit.data.labels import match_labels
-from pixelaudit.data.resize import frame
 from pixelaudit.models import Model
 
 

@@ -66,8 +66,19 @@ class Sight:
         return (self.rough if is_rough else None) or self.exact or self.scores
 
 
-@torch.inference_mode(False)  # weights that are folded in that mode would give no gradients
 def look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
+    """The checks are of the bare model. A defence gets a stand-in for its gradient."""
+    sight = _look_into(model.bare, image, options)
+    if model.defence is not None:
+        sight.judge = fastest_judge(model, image, sight.scores.batch_size)
+        sight.scores.model = model
+        for eye in filter(None, (sight.exact, sight.rough)):
+            eye.defence = model.defence
+    return sight
+
+
+@torch.inference_mode(False)  # weights that are folded in that mode would give no gradients
+def _look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
     probes = _Probes(model, image)
     backend = model.backend if isinstance(model.backend, TorchBackend) else None
     on_gpu = backend is not None and backend.like.is_cuda
@@ -112,8 +123,8 @@ def look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
         sight.reason += f" ({one_line(error, 120)})"
     if sight.exact is None or seen is None:
         return sight
-    if not _slopes(seen).any():
-        sight.problem = "its gradient is zero or NaN, as when a model rounds its input"
+    if not _slopes(seen).any() and not probes.slopes_anywhere(sight.exact):
+        sight.problem = "its gradient is zero or NaN, as when a model rounds its input or saturates"
     elif not model.is_random and (probes.rise(sight.exact, seen) < 0).all():
         sight.notes.append(_MISLEADING)
     return sight
@@ -128,11 +139,11 @@ class _Probes:
         self._logits = model.logits(self._images)
         self._goals = [Goal(int(row.argmax())) for row in self._logits]
 
-    def see(self, eye: Gradients, step: Tensor | None = None) -> Seen:
+    def see(self, eye: Gradients, step: Tensor | None = None, gradient: bool = False) -> Seen:
         images = torch.from_numpy(self._images).to(eye.device).float()
         images = images if step is None else (images + step).clamp(0, 255)
         aims = Aims.of(self._goals, self._logits.shape[1], eye.device)
-        return eye(images, aims, soft=True, gradient=step is None)
+        return eye(images, aims, soft=True, gradient=gradient or step is None)
 
     def prefers(self, folded: Gradients, fast: Seen, own: Seen | None) -> bool:
         """Whether the folded graph has the model's scores, and a gradient at least as good.
@@ -148,6 +159,13 @@ class _Probes:
             return is_same
         is_steeper = np.nansum(self.rise(folded, fast) - self.rise(folded, own)) >= 0
         return bool(is_steeper and _slopes(fast).any())
+
+    def slopes_anywhere(self, eye: Gradients) -> bool:
+        """A model may saturate on both probes, and not between them or nearer to grey."""
+        images = torch.from_numpy(self._images).to(eye.device).float()
+        ends = images.flip(0), torch.full_like(images, 128)
+        steps = ((end - images) * share for end in ends for share in (0.25, 0.5, 0.75, 0.9))
+        return any(_slopes(self.see(eye, step, gradient=True)).any() for step in steps)
 
     def rise(self, eye: Gradients, seen: Seen) -> Floats:
         """How much higher each probe's loss is one grey level uphill than one downhill."""

@@ -8,9 +8,9 @@ import numpy as np
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.goal import softmax
 from pixelaudit.core.outcome import Outcome, Sample, Status
+from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import image_digest
 from pixelaudit.data.dataset import Dataset, UnreadableError
-from pixelaudit.data.resize import frame
 from pixelaudit.engine.job import Subject
 from pixelaudit.engine.verify import Judge
 
@@ -20,6 +20,7 @@ class Unattacked:
     sample: Sample
     status: Status
     reason: str = ""
+    clean: Pixels | None = None
 
     def outcome(self, attack: str) -> Outcome:
         return Outcome(self.sample, attack, self.status, reason=self.reason)
@@ -48,5 +49,5 @@ def _judge(sample: Sample, clean: Pixels, logits: Floats) -> Subject | Unattacke
     confidence = float(softmax(logits)[prediction])
     sample = Sample(sample.index, sample.name, label, prediction, confidence, image_digest(clean))
     if prediction != label:
-        return Unattacked(sample, Status.ALREADY_WRONG)
+        return Unattacked(sample, Status.ALREADY_WRONG, clean=clean)
     return Subject(sample, clean, logits)

@@ -1,5 +1,6 @@
 """Shows a run's examples to other models."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -13,13 +14,18 @@ from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.outcome import Example, Outcome
+from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import stream
-from pixelaudit.data.resize import frame
 from pixelaudit.engine.evaluators import batch_of
 from pixelaudit.engine.prepare import calibrate
+from pixelaudit.engine.probes import cloudy_image
 from pixelaudit.engine.verify import Judge, fastest_judge
 from pixelaudit.models import Model
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
+
+_UNSPENT = """
+SELECT count(*) FROM outcomes WHERE attack = ? AND status = 'fooled' AND queries + gradients < ?
+"""
 
 
 def fit_target(model: Model, run: RunReader, batch_size: int | None = None) -> Judge:
@@ -50,8 +56,10 @@ def measure(
     """One example for each image and attack, so that the trials are independent."""
     # A clean image is shared by all attacks, and an example often by several budgets.
     answers: list[dict[tuple[int, int], int]] = [{} for _ in judges]
+    fingerprints = [_fingerprint(judge.model) for judge in judges]
     block_size = max(judge.batch_size for judge in judges)
-    for attack in run.attacks:
+    for number, attack in enumerate(run.attacks, start=1):
+        [(unspent,)] = run.rows(_UNSPENT, number, attack.queries)
         trials: dict[int, list[Trial]] = defaultdict(list)
         fooled = (outcome for outcome in run.outcomes(attack.text) if outcome.examples)
         while block := list(islice(fooled, block_size)):
@@ -68,7 +76,20 @@ def measure(
                 attack=attack.text,
                 target=judge.model.name,
                 target_settings=dict(judge.model.settings),
+                target_fingerprint=fingerprints[place],
+                stopped_early=attack.eps is not None and bool(unspent),
             )
+
+
+def _fingerprint(model: Model) -> str:
+    framing = model.framing
+    probe = cloudy_image((*(framing.size or ()), framing.channels or 3), np.random.default_rng(0))
+    facts = (
+        framing,
+        model.defence and str(model.defence),
+        model.logits(probe[None]).round(3).tolist(),
+    )
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
 def _facts(outcome: Outcome, attack: AttackRecord) -> tuple[Any, ...]:

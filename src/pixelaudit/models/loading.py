@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pixelaudit.core.classes import Classes
@@ -66,7 +67,7 @@ def load_model(
 
         source = call_factory(name, _FORMS)
     if isinstance(source, Model):
-        loaded = replace(source, name=name) if is_ours else source
+        loaded = replace(source, name=name, source=_origin(name)) if is_ours else source
         if preprocessing or size or channels or weights or classes or output:
             raise _AlreadyLoadedError(loaded)
         return loaded
@@ -89,7 +90,21 @@ def load_model(
     else:
         model = Model(source, name, framing)
     settings = {**model.settings, **({"weights": os.fspath(weights)} if weights else {})}
-    return replace(model, classes=known_classes, output=output, settings=settings)
+    again: dict[str, Any] = {}
+    if is_ours:
+        stated = {key: settings[key] for key in given if given[key] is not None}
+        again = {"size": framing.size if size else None, "channels": channels, "output": output}
+        again |= _origin(name) | stated | {"weights": weights and _absolute(weights)}
+    return replace(model, classes=known_classes, output=output, settings=settings, source=again)
+
+
+def _origin(name: str) -> dict[str, Any]:
+    file, _, factory = name.rpartition(":")
+    return {"source": f"{_absolute(file)}:{factory}" if file.endswith(".py") else name}
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    return str(Path(path).expanduser().resolve())
 
 
 def as_model(source: Any) -> Model:

@@ -1,7 +1,7 @@
 """A classifier of 8-bit images, whatever is behind it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing
+from pixelaudit.core.resize import frame
 from pixelaudit.models.outputs import OutputKind, detect_kind, to_logits, unwrap
 
 
@@ -24,12 +26,15 @@ class Model:
     classes: Classes | None = None
     output: OutputKind | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # recorded with each run
+    source: Mapping[str, Any] = field(default_factory=dict)  # how to load it again
+    defence: Filter | None = None  # in front of the backend
     smallest_batch: int = 1
     is_random: bool = False
     returns_nan: bool = False  # for some plain images, though not the first
 
     def raw(self, images: Pixels) -> Floats:
         """The model's own outputs for uint8 (N, H, W, C) images, a row for each."""
+        images = images if self.defence is None else self.defence(images)
         # Always a copy: the model may write into it.
         batch = np.repeat(images, self.smallest_batch if len(images) == 1 else 1, axis=0)
         try:
@@ -50,6 +55,16 @@ class Model:
 
     def logits(self, images: Pixels) -> Floats:
         return self.as_logits(self.raw(images))
+
+    def classify(self, images: Sequence[Pixels]) -> Floats:
+        """Logits for images of any size, which are framed first."""
+        framed = np.stack([frame(image, self.framing) for image in images])
+        return (self if self.output else self.calibrated(framed[0])).logits(framed)
+
+    @property
+    def bare(self) -> "Model":
+        """Without its defence."""
+        return replace(self, defence=None)
 
     def as_logits(self, raw: Floats) -> Floats:
         return to_logits(raw, self.output or "logits")

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pixelaudit.analysis.protection import stored_measures
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.analysis.summary import Summary, summarise
 from pixelaudit.analysis.transfer import stored_pairs
@@ -18,6 +19,7 @@ from pixelaudit.core.budget import NORM_NAMES, Budget, Norm
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.outcome import Example, Outcome
 from pixelaudit.report import wording
+from pixelaudit.report.protection import protection_grids, protection_notes
 from pixelaudit.report.tables import Grid
 from pixelaudit.report.transfer import transfer_grids, transfer_notes
 from pixelaudit.store import RunReader
@@ -88,6 +90,9 @@ def _sections(run: RunReader) -> Iterator[tuple[list[Grid], list[str]]]:
     """The tables and notes of each later measurement that the run holds."""
     if pairs := stored_pairs(run):
         yield transfer_grids(pairs), transfer_notes(pairs)
+    rows, notes = stored_measures(run)
+    if rows:
+        yield protection_grids(rows), protection_notes(rows, notes)
 
 
 def _cards(run: RunReader) -> Iterator[_Card]:

@@ -1,6 +1,5 @@
 """Transfer as tables, for the terminal and the page."""
 
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -68,7 +67,7 @@ def transfer_notes(pairs: Sequence[Pair]) -> list[str]:
     doubtful = dict.fromkeys(
         pair.target for pair in pairs if pair.wrong_when_clean.interval[0] > 0.5
     )
-    stopped_early = any(re.match("(a?pgd|square):(?!.*stop=never)", p.attack) for p in pairs)
+    stopped_early = any(pair.stopped_early for pair in pairs)
     return [
         *(
             f"{target} gets most of the clean images wrong, so its rates say little. Check its "

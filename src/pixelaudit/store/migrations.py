@@ -2,9 +2,11 @@
 
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.budget import Size
+from pixelaudit.core.errors import InputError
 
 PictureAt = Callable[[str], Pixels]
 
@@ -25,10 +27,12 @@ def _add_norms(db: sqlite3.Connection, picture: PictureAt) -> None:
         UPDATE attacks SET uses_gradients = text LIKE 'pixel-grad:%';
         ALTER TABLE examples ADD linf REAL;
         ALTER TABLE examples ADD l2 REAL;
+        CREATE TABLE pictures (sample INTEGER PRIMARY KEY, path TEXT NOT NULL);
     """)
     for row, *paths in db.execute("SELECT rowid, clean_path, path FROM examples").fetchall():
-        _, linf, l2 = Size.between(*map(picture, paths))
-        db.execute("UPDATE examples SET linf = ?, l2 = ? WHERE rowid = ?", (linf, l2, row))
+        with suppress(InputError):  # the figures of a run do not need its pictures
+            _, linf, l2 = Size.between(*map(picture, paths))
+            db.execute("UPDATE examples SET linf = ?, l2 = ? WHERE rowid = ?", (linf, l2, row))
 
 
 _STEPS = (_add_norms,)

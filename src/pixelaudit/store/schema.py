@@ -1,6 +1,6 @@
 """The format of a run folder. Any change to it needs a new version and a migration."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pixelaudit.core.budget import Budget, Norm
@@ -29,6 +29,7 @@ CREATE TABLE samples (
     confidence REAL,
     digest TEXT
 );
+CREATE TABLE pictures (sample INTEGER PRIMARY KEY, path TEXT NOT NULL);
 CREATE TABLE outcomes (
     attack INTEGER NOT NULL REFERENCES attacks,
     sample INTEGER NOT NULL REFERENCES samples,
@@ -93,6 +94,8 @@ class RunInfo:
     versions: dict[str, str]
     started: str
     seconds: float | None = None  # None until the run has finished
+    # The arguments of `load_model` that give the model again, if it came from a name or a file.
+    model_source: dict[str, Any] = field(default_factory=dict)
 
     def class_name(self, index: int) -> str:
         return self.class_names[index] if self.class_names else str(index)

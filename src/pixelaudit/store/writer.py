@@ -9,8 +9,9 @@ from dataclasses import asdict, astuple
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
-from pixelaudit.core.outcome import Example, Outcome
+from pixelaudit.core.outcome import Example, Outcome, Sample
 from pixelaudit.store.png import write_png
 from pixelaudit.store.schema import DATABASE, FORMAT_VERSION, TABLES, AttackRecord, RunInfo
 
@@ -72,8 +73,13 @@ class RunWriter:
                     paths = self._save(outcome, example)
                     self._insert("examples", *key, rank, *facts, *paths, linf, l2)
 
+    def keep_clean(self, sample: Sample, clean: Pixels) -> None:
+        """Its row is committed with the next outcomes."""
+        self._insert("pictures", sample.index, self._save_clean(sample, clean))
+
     def close(self) -> None:
         try:
+            self._db.rollback()
             # Leaves one plain file, which opens from read-only media too.
             self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
         except sqlite3.OperationalError:
@@ -85,16 +91,21 @@ class RunWriter:
         self._db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values)
 
     def _save(self, outcome: Outcome, example: Example) -> tuple[str, str]:
-        stem = f"{outcome.index:05}"
-        if outcome.name != str(outcome.index):
-            stem += f"-{slug(PurePosixPath(outcome.name).stem)}"
         attack = f"{self._attack_ids[outcome.attack]}-{slug(outcome.attack)}"
-        path = f"examples/{attack}/{stem}-as-{example.prediction}.png"
-        clean_path = f"clean/{stem}.png"
+        path = f"examples/{attack}/{_stem(outcome.sample)}-as-{example.prediction}.png"
         write_png(self._folder / path, example.image)
-        if not (self._folder / clean_path).exists():
-            write_png(self._folder / clean_path, example.clean)
-        return path, clean_path
+        return path, self._save_clean(outcome.sample, example.clean)
+
+    def _save_clean(self, sample: Sample, clean: Pixels) -> str:
+        path = f"clean/{_stem(sample)}.png"
+        if not (self._folder / path).exists():
+            write_png(self._folder / path, clean)
+        return path
+
+
+def _stem(sample: Sample) -> str:
+    has_name = sample.name != str(sample.index)
+    return f"{sample.index:05}" + f"-{slug(PurePosixPath(sample.name).stem)}" * has_name
 
 
 def slug(text: str) -> str:

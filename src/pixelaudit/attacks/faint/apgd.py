@@ -32,12 +32,13 @@ class APGD(BoundedAttack):
         for place in range(min(self.rivals, rows.nearest.shape[1]) if self.target is None else 0):
             rows.aim_at(place)
             yield from self._descent(rows)
-        yield Look(self.geometry.whole(rows.best, rows), last=True)
+        if self.stops_at_success:  # low precision may have hidden a narrow success
+            yield Look(self.whole(rows.best, rows), last=True)
 
     def _descent(self, rows: Rows) -> Looks:
         norm, radius = self.geometry, self.radius
         rows.change = rows.before = norm.random(radius, rows)
-        yield Look(norm.whole(rows.change, rows))
+        yield Look(self.whole(rows.change, rows))
         rows.step, rows.just_halved = rows.each(2 * radius), rows.each(1).bool()
         rows.best, rows.best_gradient, rows.lowest = rows.change, rows.gradient, rows.loss
         inertia = 0.0
@@ -49,7 +50,7 @@ class APGD(BoundedAttack):
                 moved = rows.change + pull + (rows.change - rows.before) * inertia
                 rows.before, rows.change = rows.change, norm.project(moved, radius, rows)
                 rows.last_loss, inertia = rows.loss, _INERTIA
-                yield Look(norm.whole(rows.change, rows))
+                yield Look(self.whole(rows.change, rows))
                 rows.gains += rows.loss < rows.last_loss
                 is_best = rows.loss < rows.lowest
                 rows.best = rows.change.where(is_best, rows.best)

@@ -1,31 +1,24 @@
 """The two kinds of faint attack: within a budget, and as small as can be."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from pixelaudit.attacks.base import Attack, Shape
 from pixelaudit.attacks.faint.norms import L2, NORMS, Linf
 from pixelaudit.attacks.faint.rows import Looks, Rows
 from pixelaudit.core.budget import Budget, eps_text, is_whole_levels
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.settings import Distance
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MAX_STEPS = 10**6
 _CUSTOMARY_EPS = {"linf": 8 / 255, "l2": 0.5}
 
 
-def _fraction(value: Any) -> Any:
-    if not isinstance(value, str) or "/" not in value:
-        return value.item() if hasattr(value, "item") else value
-    try:
-        top, bottom = map(float, value.split("/"))
-        return top / bottom
-    except (ValueError, ZeroDivisionError):
-        raise ValueError("write a number such as 0.03, or a fraction such as 8/255") from None
-
-
-Distance = Annotated[float, BeforeValidator(_fraction), Field(gt=0)]
 Steps = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 
 
@@ -103,6 +96,14 @@ class BoundedAttack(FaintAttack):
     @property
     def stops_at_success(self) -> bool:
         return self.stop == "success"
+
+    @property
+    def reuses_smaller_budgets(self) -> bool:
+        return self.stops_at_success
+
+    def whole(self, change: "Tensor", rows: Rows) -> "Tensor":
+        """A change within the budget, in whole grey levels and still within it."""
+        return self.geometry.whole(change, rows, self.radius)
 
 
 class MinimalAttack(FaintAttack):

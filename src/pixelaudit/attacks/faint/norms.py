@@ -3,6 +3,8 @@
 import math
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from pixelaudit.attacks.faint.rows import Rows
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ class Linf:
     def project(self, change: "Tensor", radius: Radius, rows: Rows) -> "Tensor":
         return in_range(change.clamp(-radius, radius), rows)  # type: ignore[arg-type]
 
-    def whole(self, change: "Tensor", rows: Rows) -> "Tensor":
+    def whole(self, change: "Tensor", rows: Rows, radius: float = math.inf) -> "Tensor":
         """The nearest change in whole grey levels."""
         return change.round()
 
@@ -56,14 +58,16 @@ class L2:
         change = in_range(change, rows)
         return change * (radius / self.size(change).clamp_min(TINY)).clamp_max(1)
 
-    def whole(self, change: "Tensor", rows: Rows) -> "Tensor":
+    def whole(self, change: "Tensor", rows: Rows, radius: float = math.inf) -> "Tensor":
         """The change in whole grey levels that points most the same way, and is no longer.
 
         Plain rounding would lengthen a large change, and wipe out a faint one. This rounds
         a multiple of it, and bisects for the largest multiple that fits.
         """
         length = self.size(change).clamp_min(TINY)
-        room = (length.square() * (1 + 2e-6)).floor()
+        # The slack keeps a whole length whole. Past 2**23, float32 cannot count single levels.
+        most = radius**2 * (1 if radius**2 < 2**23 else 1 - 1e-4)
+        room = (length.square() * (1 + 2e-6)).floor().clamp_max(np.floor(most))
         reach = rows.high.where(change > 0, rows.low).abs()
         sizes = change.abs()
 

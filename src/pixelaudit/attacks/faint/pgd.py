@@ -6,10 +6,11 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from pixelaudit.attacks.base import Shape
-from pixelaudit.attacks.faint.base import BoundedAttack, Distance, Steps, require_step_fits
+from pixelaudit.attacks.faint.base import BoundedAttack, Steps, require_step_fits
 from pixelaudit.attacks.faint.norms import TINY, in_range, total
 from pixelaudit.attacks.faint.rows import Look, Looks, Rows
 from pixelaudit.core.budget import eps_text
+from pixelaudit.core.settings import Distance
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,10 +26,14 @@ class FGSM(BoundedAttack):
     def default_queries(self, shape: Shape) -> int:
         return 1
 
+    @property
+    def reuses_smaller_budgets(self) -> bool:
+        return False  # it would save one gradient, and the result would not be the formula's
+
     def descend(self, rows: Rows) -> Looks:
         yield Look(rows.low * 0)
         step = self.geometry.steepest(rows.gradient) * -self.radius
-        yield Look(self.geometry.whole(in_range(step, rows), rows), last=True)
+        yield Look(self.whole(in_range(step, rows), rows), last=True)
 
 
 class PGD(BoundedAttack):
@@ -65,13 +70,13 @@ class PGD(BoundedAttack):
         rows.change = norm.random(radius, rows) if self.random_start else rows.low * 0
         rows.heading = rows.each(0)
         for _ in range(steps):
-            yield Look(norm.whole(rows.change, rows), zoom=self._zoom(rows))
+            yield Look(self.whole(rows.change, rows), zoom=self._zoom(rows))
             if self.momentum:
                 scaled = rows.gradient / total(rows.gradient.abs()).clamp_min(TINY)
                 rows.gradient = rows.heading = rows.heading * self.momentum + scaled
             moved = rows.change - norm.steepest(rows.gradient).mul_(step)
             rows.change = norm.project(moved, radius, rows)
-        yield Look(norm.whole(rows.change, rows), last=True)
+        yield Look(self.whole(rows.change, rows), last=True)
 
     def _zoom(self, rows: Rows) -> "Tensor | None":
         def sample(rng: np.random.Generator) -> list[float]:

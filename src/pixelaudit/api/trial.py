@@ -1,0 +1,182 @@
+"""The measurements behind `defend`."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from pixelaudit.analysis.protection import Halves, Measure, roc_auc
+from pixelaudit.analysis.rates import Rate
+from pixelaudit.api.audit import audit, cost_in_words
+from pixelaudit.api.defended import defended
+from pixelaudit.attacks.base import Attack, PixelAttack
+from pixelaudit.core.arrays import Ints, Pixels
+from pixelaudit.core.outcome import Outcome, Status
+from pixelaudit.defences import Defence, Detector, IsolatedPixel
+from pixelaudit.defences.detectors import fewest_to_fit, threshold_for
+from pixelaudit.engine.clean_set import CleanSet
+from pixelaudit.engine.evaluators import batch_of
+from pixelaudit.engine.verify import fastest_judge
+from pixelaudit.models import Model
+from pixelaudit.report.progress import ProgressDisplay
+from pixelaudit.store import RunReader
+
+_MOST_EXAMPLES = 2000
+_EXAMPLES = """
+SELECT path, label, digest FROM examples JOIN samples s ON s.id = sample
+JOIN attacks a ON a.id = attack WHERE a.text = ? AND rank = 0 ORDER BY digest LIMIT ?
+"""
+
+
+class Trial:
+    def __init__(
+        self,
+        run: RunReader,
+        model: Model,
+        clean: CleanSet,
+        attacks: Sequence[Attack],
+        limit: int,
+        false_positive_rate: float,
+        progress: bool,
+    ) -> None:
+        self._run, self._model, self._data, self._attacks = run, model, clean.data, attacks
+        self._limit, self._rate, self._progress = limit, false_positive_rate, progress
+        self._halves = Halves(clean.digests)
+        self._stored = {a: list(run.rows(_EXAMPLES, str(a), _MOST_EXAMPLES)) for a in attacks}
+        first = clean.data.read(0)
+        self._judge = fastest_judge(model, first, batch_of(first, 2**17, least=8))
+        self.notes: list[str] = []
+
+    def run(
+        self, defences: Sequence[Defence], detectors: Sequence[Detector]
+    ) -> tuple[list[Measure], dict[str, Detector]]:
+        display = ProgressDisplay(1 + len(defences) + len(detectors), self._progress)
+        searched = min(self._limit, len(self._data))
+        searches = 1 + len(defences) + sum(d.hides_below is not None for d in defences)
+        searches += sum(isinstance(detector, IsolatedPixel) for detector in detectors)
+        caps = {attack: attack.query_cap(tuple(self._run.info.size)) for attack in self._attacks}
+        display.say(
+            f"Measuring on {len(self._data):,} clean images, and attacking {searched:,} of them "
+            f"afresh: at most {cost_in_words(caps, searched * searches, self._run.info.classes)}."
+        )
+        rows: list[Measure] = []
+        fitted = {}
+        with display:
+            bare, _ = self._predict(self._clean(), None)
+            if self._data.labels is None:
+                self._data = replace(self._data, labels=bare)
+            for defence in [None, *defences]:
+                rows += self._defence(defence, bare)
+                display.advance(1)
+            for detector in detectors:
+                own, fitted[detector.name] = self._detector(detector)
+                rows += own
+                display.advance(1)
+        order = list(map(str, self._attacks))
+        self.notes = list(dict.fromkeys(self.notes))
+        return sorted(rows, key=lambda row: order.index(row.attack)), fitted
+
+    def _clean(self) -> Iterator[Pixels]:
+        return map(self._data.read, range(len(self._data)))
+
+    def _examples(self, attack: Attack) -> Iterator[Pixels]:
+        return (self._run.picture(path) for path, _, _ in self._stored[attack])
+
+    def _predict(self, images: Iterable[Pixels], defence: Defence | None) -> tuple[Ints, float]:
+        """The classes, and the seconds that the defence took."""
+        waiting, classes, seconds = iter(images), [], 0.0
+        while part := list(islice(waiting, self._judge.batch_size)):
+            started = time.perf_counter()
+            shown = part if defence is None else list(defence(np.stack(part)))
+            seconds += time.perf_counter() - started
+            classes += [int(logits.argmax()) for logits in self._judge.logits(shown)]
+        return np.array(classes, int), seconds
+
+    def _defence(self, defence: Defence | None, bare: Ints) -> Iterator[Measure]:
+        classes, seconds = (bare, 0) if defence is None else self._predict(self._clean(), defence)
+        right, count = classes == self._data.labels, len(classes)
+        model = self._model if defence is None else defended(self._model, defence)
+        for attack in self._attacks:
+            restored, _ = self._predict(self._examples(attack) if defence else (), defence)
+            labels = [label for _, label, _ in self._stored[attack]] if defence else []
+            yield Measure(
+                str(attack),
+                "none" if defence is None else "defence",
+                "no defence" if defence is None else str(defence),
+                *_fresh_rates(self._fresh(model, attack)),
+                clean_accuracy=_share(right),
+                accuracy_lost=float((bare == self._data.labels).mean() - right.mean()),
+                undone=_share(restored == labels) if defence else None,
+                added_seconds=seconds / count if defence else None,
+            )
+
+    def _detector(self, detector: Detector) -> tuple[list[Measure], Detector]:
+        started = time.perf_counter()
+        clean = detector.score(self._clean())
+        seconds = (time.perf_counter() - started) / len(clean)
+        limits = None if detector.threshold is None else np.full(2, detector.threshold)
+        if limits is None and self._halves.smaller >= fewest_to_fit(self._rate):
+            limits = self._halves.thresholds(clean, self._rate)
+            detector = replace(detector, threshold=threshold_for(clean, self._rate))
+        elif limits is None:
+            self.notes.append(
+                f"Thresholds for {self._rate:.1%} false positives need "
+                f"{2 * fewest_to_fit(self._rate)} different clean images; --data gives more."
+            )
+        rows = []
+        for attack in self._attacks:
+            scores = detector.score(self._examples(attack))
+            row = Measure(
+                str(attack), "detector", detector.name, added_seconds=seconds,
+                auc=roc_auc(clean, scores), threshold=detector.threshold,
+            )  # fmt: skip
+            if limits is not None:
+                halves = self._halves.of([digest for _, _, digest in self._stored[attack]])
+                flagged = clean > limits[self._halves.of_clean]
+                row = replace(
+                    row, detected=_share(scores > limits[halves]), false_positives=_share(flagged)
+                )
+                if isinstance(detector, IsolatedPixel) and isinstance(attack, PixelAttack):
+                    row = replace(row, fresh_success=self._evade(detector, attack))
+            rows.append(row)
+        return rows, detector
+
+    def _evade(self, detector: IsolatedPixel, attack: PixelAttack) -> Rate:
+        """A search that keeps its pixels just under the threshold."""
+        hidden = attack.model_copy(update={"hide_below": detector.threshold})
+        wins = []
+        for outcome in self._fresh(self._model, hidden):
+            is_searched = outcome.status in (Status.FOOLED, Status.NOT_FOUND)
+            if is_searched and not detector.flags([self._data.read(outcome.index)])[0]:
+                wins.append(not detector.flags(e.image for e in outcome.examples).all())
+        return _share(wins)
+
+    def _fresh(self, model: Model, attack: Attack) -> Iterator[Outcome]:
+        seed = self._run.info.seed
+        result = audit(
+            model, self._data, attacks=attack, seed=seed, limit=self._limit, progress=False
+        )
+        if errors := result.store.errors(limit=1):
+            self.notes.append(
+                f"Some images were left out of {attack} on {model.name}: {errors[0][1]}."
+            )
+        yield from result.store.outcomes()
+
+
+def _share(flags: Any) -> Rate:
+    return Rate(int(np.sum(flags)), len(flags))
+
+
+def _fresh_rates(outcomes: Iterable[Outcome]) -> tuple[Rate, Rate]:
+    """Success, and accuracy. An image may have two searches, and the worse counts."""
+    by_status: dict[Status, set[int]] = {status: set() for status in Status}
+    for outcome in outcomes:
+        by_status[outcome.status].add(outcome.index)
+    fooled = by_status[Status.FOOLED]
+    held = by_status[Status.NOT_FOUND] - fooled
+    right = len(held) + len(by_status[Status.SKIPPED])
+    wrong = len(fooled) + len(by_status[Status.ALREADY_WRONG])
+    return Rate(len(fooled), len(fooled) + len(held)), Rate(right, right + wrong)

@@ -1,0 +1,176 @@
+"""Clean and perturbed images side by side, from folders or arrays, with floats kept as floats."""
+
+import os
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.spaces import PIXEL, SPACES, UNIT, Space
+from pixelaudit.data.arrays import as_batch, pick_keys
+from pixelaudit.data.dataset import UnreadableError
+from pixelaudit.data.files import images_under, printable, read_image
+
+Levels = Pixels | Floats  # (H, W, C) in RGB grey levels, which floats may leave or lie between
+_LISTED = 3
+
+
+@dataclass(frozen=True)
+class Pairs:
+    names: Sequence[str]
+    read: Callable[[int], tuple[Levels, Levels]]
+    space: Space = PIXEL  # the one that the floats came in
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+
+@dataclass(frozen=True)
+class _Side:
+    source: str
+    names: Sequence[str]
+    read: Callable[[int], NDArray[Any]]
+    array: NDArray[Any] | None = None
+    is_folder: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.array is not None and self.array.dtype.kind == "f"
+
+
+def open_pairs(clean: Any, perturbed: Any, space: Space | None = None) -> Pairs:
+    """Folders pair by name, and anything else by position. `space` is that of float arrays."""
+    sides = _open(clean, "the clean array"), _open(perturbed, "the perturbed array")
+    order = _by_name(*sides) if all(side.is_folder for side in sides) else _by_position(*sides)
+    own = _float_space(*sides, space)
+
+    def read(index: int) -> tuple[Levels, Levels]:
+        places = zip(sides, (index, order[index]), strict=True)
+        (first, a), (second, b) = (_levels(side, place, own) for side, place in places)
+        if a.shape[:2] != b.shape[:2]:
+            sizes = [f"{image.shape[0]}x{image.shape[1]}" for image in (a, b)]
+            raise InputError(
+                f"{first} is {sizes[0]} and {second} is {sizes[1]}: "
+                "give the clean images as the attack got them, after any resizing"
+            )
+        # A grey photograph is attacked in colour, and one set may hold both kinds.
+        if a.shape != b.shape:
+            return in_colour(a), in_colour(b)
+        return a, b
+
+    return Pairs(sides[1 if sides[1].is_folder and not sides[0].is_folder else 0].names, read, own)
+
+
+def in_colour(image: Any) -> Levels:
+    colour: Levels = image.repeat(3 // image.shape[2], axis=2)
+    return colour
+
+
+def _levels(side: _Side, index: int, space: Space) -> tuple[str, Levels]:
+    name = side.names[index]
+    name = f"{name if side.array is None else f'image {name}'} in {side.source}"
+    try:
+        image = side.read(index)
+    except UnreadableError as error:
+        raise InputError(f"{name} is {error}") from error
+    if image.dtype == np.uint8:
+        return name, image
+    return name, (space if side.is_float else PIXEL).to_levels(image)
+
+
+def _open(source: Any, label: str) -> _Side:
+    if not isinstance(source, str | os.PathLike):
+        # A tensor may be on a GPU, or still hold its gradient.
+        return _from_array(source.numpy(force=True) if hasattr(source, "detach") else source, label)
+    path = Path(source).expanduser()
+    try:
+        if path.is_dir():
+            files = images_under(path)
+            if not files:
+                raise InputError(f"{path} holds no images")
+            names = [printable(file.relative_to(path).as_posix()) for file in files]
+            return _Side(str(path), names, lambda i: read_image(files[i]), is_folder=True)
+        if not path.exists():
+            raise InputError(f"{path} does not exist")
+        if path.suffix.lower() == ".npy":
+            return _from_array(np.lib.format.open_memmap(path, "r"), str(path))
+        if path.suffix.lower() == ".npz":
+            with np.lib.npyio.NpzFile(path) as archive:  # type: ignore[arg-type]
+                return _from_array(archive[pick_keys(path, archive.files)[0]], str(path))
+        return _Side(str(path.parent), [printable(path.name)], lambda _: read_image(path))
+    except InputError:
+        raise
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"cannot read {path} ({one_line(error)})") from error
+
+
+def _from_array(images: Any, source: str) -> _Side:
+    array = as_batch(images, source)
+    return _Side(source, [str(index) for index in range(len(array))], array.__getitem__, array)
+
+
+def _by_position(clean: _Side, perturbed: _Side) -> Sequence[int]:
+    if len(clean.names) != len(perturbed.names):
+        raise InputError(
+            f"{clean.source} holds {len(clean.names)} images and {perturbed.source} holds "
+            f"{len(perturbed.names)}, so they do not pair up"
+        )
+    return range(len(clean.names))
+
+
+def _by_name(clean: _Side, perturbed: _Side) -> list[int]:
+    """A suffix may differ: JPEG photographs are saved as PNG once they are changed."""
+    places = []
+    for side in (clean, perturbed):
+        stems = [str(PurePosixPath(name).with_suffix("")) for name in side.names]
+        if len(set(stems)) < len(stems):
+            [(twice, _)] = Counter(stems).most_common(1)
+            both = [name for name, stem in zip(side.names, stems, strict=True) if stem == twice]
+            raise InputError(f"{side.source} has {_some(both)}, which pair with the same image")
+        places.append({stem: index for index, stem in enumerate(stems)})
+    problems = []
+    for side, own, other in zip((clean, perturbed), places, places[::-1], strict=True):
+        if alone := [side.names[index] for stem, index in own.items() if stem not in other]:
+            problems.append(f"only {side.source} has {_some(alone)}")
+    if problems:
+        raise InputError(f"the images do not pair up by name: {'; '.join(problems)}")
+    return [places[1][stem] for stem in places[0]]
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+def _float_space(clean: _Side, perturbed: _Side, stated: Space | None) -> Space:
+    """The clean floats show their space. The perturbed ones may be far outside it."""
+    side = clean if clean.is_float else perturbed
+    if side.array is None or not side.is_float:
+        return stated or PIXEL
+    sample = np.asarray(side.array[:: max(len(side.array) // 32, 1)])
+    low, high = float(np.fmin.reduce(sample, None)), float(np.fmax.reduce(sample, None))
+    slack = 0.5 if side is clean else 64  # grey levels
+
+    def fits(space: Space) -> bool:
+        levels = space.to_levels(sample)
+        return not ((levels < -slack) | (levels > 255 + slack)).any()
+
+    if stated and side is perturbed:
+        return stated
+    # Floats within 0..1 would also fit into 0..255, as a black image.
+    is_tiny = 0 < max(high, -low) <= 3
+    for space in [stated] if stated else [UNIT, PIXEL]:
+        if fits(space) and not (is_tiny and max(space.unit) == 1):
+            return space
+    problem = f"is not the {stated.name} space" if stated else "is neither 0..1 nor 0..255"
+    raise InputError(
+        f"{side.source} runs from {low:.4g} to {high:.4g}, which {problem}: "
+        f"say which it is with --space ({', '.join(SPACES)})"
+    )

@@ -1,0 +1,62 @@
+"""Defences, which filter an image before the model sees it, and detectors, which flag it."""
+
+import json
+import os
+from pathlib import Path
+
+from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.settings import read_settings
+from pixelaudit.defences.detectors import (
+    Classifier,
+    Detector,
+    Disagreement,
+    FeatureSqueezing,
+    IsolatedPixel,
+    MidpointShift,
+    RangeGap,
+    ZeroCount,
+)
+from pixelaudit.defences.filters import BitDepth, Defence, Gaussian, Jpeg, Median, Repair
+
+__all__ = [
+    "DEFENCES",
+    "DETECTORS",
+    "BitDepth",
+    "Defence",
+    "Detector",
+    "Disagreement",
+    "FeatureSqueezing",
+    "Gaussian",
+    "IsolatedPixel",
+    "Jpeg",
+    "Median",
+    "MidpointShift",
+    "RangeGap",
+    "Repair",
+    "ZeroCount",
+    "load_detector",
+    "parse",
+]
+
+DEFENCES: dict[str, type[Defence]] = {
+    defence.name: defence for defence in (BitDepth, Median, Gaussian, Jpeg, Repair)
+}
+DETECTORS: dict[str, type[Detector]] = {
+    kind.name: kind
+    for kind in (RangeGap, MidpointShift, ZeroCount, Disagreement, FeatureSqueezing, IsolatedPixel)
+}
+
+
+def parse(text: str | Defence) -> Defence:
+    return text if isinstance(text, Defence) else read_settings(text, DEFENCES, "defence")[0]
+
+
+def load_detector(path: str | os.PathLike[str], **models: Classifier) -> Detector:
+    """A saved detector. One that asks models gets them again, as `model=` and `other=`."""
+    try:
+        settings = json.loads(Path(path).read_bytes())
+        threshold = settings.pop("threshold")
+        threshold = None if threshold is None else float(threshold)
+        return DETECTORS[settings.pop("detector")](threshold=threshold, **settings, **models)
+    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
+        raise InputError(f"cannot load a detector from {path} ({one_line(error)})") from error

@@ -1,0 +1,131 @@
+"""Defences: filters in front of a classifier, from 8-bit images to 8-bit images."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, ClassVar
+
+import numpy as np
+from PIL import Image
+from pydantic import Field
+from scipy import ndimage
+
+from pixelaudit.core.arrays import Floats, Pixels, to_bytes
+from pixelaudit.core.filter import Filter
+from pixelaudit.core.settings import Settings
+from pixelaudit.defences.isolation import isolation
+
+
+class Defence(Settings):
+    """Call it on uint8 images (N, H, W, C)."""
+
+    def __call__(self, images: Pixels) -> Pixels:
+        raise NotImplementedError
+
+    def _spelt_out(self) -> dict[str, Any]:
+        return self.model_dump()
+
+    @property
+    def backward(self) -> Callable[[Floats], Floats] | None:
+        return None
+
+    @property
+    def hides_below(self) -> float | None:
+        return None
+
+
+class BitDepth(Defence):
+    name: ClassVar[str] = "bit-depth"
+
+    bits: int = Field(default=5, ge=1, le=7)
+
+    def __call__(self, images: Pixels) -> Pixels:
+        step = 255 / (2**self.bits - 1)
+        table: Pixels = np.rint(np.rint(np.arange(256) / step) * step).astype(np.uint8)
+        return table[images]
+
+
+class Median(Defence):
+    name: ClassVar[str] = "median"
+
+    size: int = Field(default=3, ge=2, le=15)
+
+    def __call__(self, images: Pixels) -> Pixels:
+        filtered: Pixels = ndimage.median_filter(images, self.size, axes=(1, 2))
+        return filtered
+
+    @property
+    def backward(self) -> Callable[[Floats], Floats]:
+        # A median is close to a blur, whose gradient fools it far more often than a straight one.
+        return Gaussian(sigma=self.size / 5).backward
+
+
+class Gaussian(Defence):
+    name: ClassVar[str] = "gaussian"
+
+    sigma: float = Field(default=0.6, gt=0, le=16)
+
+    def __call__(self, images: Pixels) -> Pixels:
+        return to_bytes(self._blur(images))
+
+    @property
+    def backward(self) -> Callable[[Floats], Floats]:
+        return self._blur  # a symmetric filter is its own transpose
+
+    def _blur(self, images: Pixels | Floats) -> Floats:
+        blurred: Floats = ndimage.gaussian_filter(images, self.sigma, output="f", axes=(1, 2))
+        return blurred
+
+
+class Jpeg(Defence):
+    name: ClassVar[str] = "jpeg"
+
+    quality: int = Field(default=75, ge=1, le=100)
+
+    def __call__(self, images: Pixels) -> Pixels:
+        return np.stack([self._through(image) for image in images]).reshape(images.shape)
+
+    def _through(self, image: Pixels) -> Pixels:
+        file = io.BytesIO()
+        plain = image[..., 0] if image.shape[2] == 1 else image
+        Image.fromarray(plain).save(file, "JPEG", quality=self.quality)
+        return np.asarray(Image.open(file, formats=["JPEG"]))
+
+
+class Repair(Defence):
+    """Pulls each pixel that is more isolated than `above` back into its neighbours' range."""
+
+    name: ClassVar[str] = "repair"
+
+    above: int = Field(default=10, ge=0, le=441)
+
+    def __call__(self, images: Pixels) -> Pixels:
+        levels, nearest = isolation(images)
+        return np.where((levels > self.above)[..., None], nearest, images).astype(np.uint8)
+
+    @property
+    def hides_below(self) -> float:
+        return self.above
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Several filters, the first applied first."""
+
+    filters: Sequence[Filter]
+
+    def __call__(self, images: Pixels) -> Pixels:
+        return reduce(lambda batch, step: step(batch), self.filters, images)
+
+    def __str__(self) -> str:
+        return " + ".join(map(str, self.filters))
+
+    @property
+    def backward(self) -> Callable[[Floats], Floats] | None:
+        steps = [step.backward for step in reversed(self.filters) if step.backward]
+        return (lambda slopes: reduce(lambda g, step: step(g), steps, slopes)) if steps else None
+
+    @property
+    def hides_below(self) -> float | None:
+        return min((f.hides_below for f in self.filters if f.hides_below is not None), default=None)

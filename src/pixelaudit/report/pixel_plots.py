@@ -1,0 +1,70 @@
+"""Draws what a change did to the pixels."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pixelaudit.analysis.pixels import SIDES, PixelStatistics
+from pixelaudit.core.arrays import to_bytes
+from pixelaudit.data.pairs import Levels
+
+_BLUE, _ORANGE, _GREY = "#0072b2", "#e69f00", "#bbbbbb"
+
+_STYLES: tuple[dict[str, Any], ...] = {"color": _GREY, "fill": True}, {"color": _BLUE}
+
+
+@matplotlib.rc_context({"text.parse_math": False, "image.interpolation": "nearest", "font.size": 9})
+def draw(statistics: PixelStatistics, name: str, clean: Levels, perturbed: Levels) -> Figure:
+    figure = Figure(figsize=(12, 11), layout="constrained")
+    pictures, histograms, extremes, changes = figure.subplots(4, 3, height_ratios=(1.3, 1, 1, 1))
+    change = np.subtract(perturbed, clean, dtype=np.float32)
+    amplified = 127.5 + change * (127.5 / max(np.abs(change).max(), 1e-9))
+    titles = f"Clean: {name[-40:]}", "Perturbed (the largest change)", "The change, amplified"
+    for axes, image, title in zip(pictures, (clean, perturbed, amplified), titles, strict=True):
+        axes.imshow(np.broadcast_to(to_bytes(image), (*image.shape[:2], 3)))
+        axes.set(title=title, xticks=[], yticks=[])
+
+    space, count = statistics.space, len(statistics.channels)
+    edges = space.from_levels(np.repeat(np.arange(257)[:, None] - 0.5, count, axis=1))
+    ends = space.from_levels(statistics.extreme_levels())
+    for channel, title in enumerate(statistics.channels):
+        for side, style in enumerate(_STYLES):
+            options = {"label": SIDES[side], **style}
+            histograms[channel].stairs(
+                statistics.histograms[side, channel], edges[:, channel], **options
+            )
+            span = min(edges[0, channel], ends.min()), max(edges[-1, channel], ends.max())
+            extremes[channel].stairs(*np.histogram(ends[:, side, :, channel], 64, span), **options)
+        histograms[channel].set(title=f"All values: {title}", yscale="symlog", ylim=(0, None))
+        extremes[channel].set(
+            title=f"Each image's min and max: {title}", xlabel=f"{space.name} space"
+        )
+    for axes in (*histograms[count:], *extremes[count:]):
+        axes.set_axis_off()
+    histograms[0].legend(frameon=False, loc="lower center")
+
+    _directions(changes[0], statistics)
+    for axes, title, sizes in (
+        (changes[1], "L-inf", statistics.linf),
+        (changes[2], "L2", statistics.l2),
+    ):
+        axes.hist(sizes, 40, range=(0, 1.05 * max(sizes) or 1), color=_BLUE)
+        axes.set(title=f"{title} of each change", xlabel=f"{space.name} space", ylabel="images")
+    return figure
+
+
+def _directions(axes: Axes, statistics: PixelStatistics) -> None:
+    counts = statistics.directions.sum(axis=0)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    axes.stackplot(
+        range(256),
+        shares.T,
+        labels=("down", "same", "up"),
+        colors=(_BLUE, _GREY, _ORANGE),
+        step="mid",
+    )
+    axes.set(title="Direction of change", xlabel="clean grey level", xlim=(0, 255), ylim=(0, 1))
+    axes.legend(loc="lower center", ncols=3)
