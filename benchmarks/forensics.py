@@ -33,6 +33,8 @@ def findings(case, arguments):
             found = pa.inspect(clean, changed, space=space, **dict(recipe.budget)).findings
             codes = {finding.code for finding in found}
             wanted = {code for code in recipe.faults.split() if can_occur(code, photo)}
+            if recipe.faults and not wanted:
+                continue
             is_wrong = bool(wanted - codes if wanted else codes)
             faulty, missed = faulty + bool(wanted), missed + (is_wrong and bool(wanted))
             sound, accused = sound + (not wanted), accused + (is_wrong and not wanted)

@@ -16,7 +16,7 @@ _BLUE, _ORANGE, _GREY = "#0072b2", "#e69f00", "#bbbbbb"
 _STYLES: tuple[dict[str, Any], ...] = {"color": _GREY, "fill": True}, {"color": _BLUE}
 
 
-@matplotlib.rc_context({"text.parse_math": False, "image.interpolation": "nearest", "font.size": 9})
+@matplotlib.rc_context({"image.interpolation": "nearest", "font.size": 9})
 def draw(statistics: PixelStatistics, name: str, clean: Levels, perturbed: Levels) -> Figure:
     figure = Figure(figsize=(12, 11), layout="constrained")
     pictures, histograms, extremes, changes = figure.subplots(4, 3, height_ratios=(1.3, 1, 1, 1))
@@ -25,7 +25,8 @@ def draw(statistics: PixelStatistics, name: str, clean: Levels, perturbed: Level
     titles = f"Clean: {name[-40:]}", "Perturbed (the largest change)", "The change, amplified"
     for axes, image, title in zip(pictures, (clean, perturbed, amplified), titles, strict=True):
         axes.imshow(np.broadcast_to(to_bytes(image), (*image.shape[:2], 3)))
-        axes.set(title=title, xticks=[], yticks=[])
+        axes.set_title(title, parse_math=False)
+        axes.set_axis_off()
 
     space, count = statistics.space, len(statistics.channels)
     edges = space.from_levels(np.repeat(np.arange(257)[:, None] - 0.5, count, axis=1))
@@ -38,13 +39,13 @@ def draw(statistics: PixelStatistics, name: str, clean: Levels, perturbed: Level
             )
             span = min(edges[0, channel], ends.min()), max(edges[-1, channel], ends.max())
             extremes[channel].stairs(*np.histogram(ends[:, side, :, channel], 64, span), **options)
-        histograms[channel].set(title=f"All values: {title}", yscale="symlog", ylim=(0, None))
+        histograms[channel].set(title=f"All values: {title}", yscale="log")
         extremes[channel].set(
             title=f"Each image's min and max: {title}", xlabel=f"{space.name} space"
         )
     for axes in (*histograms[count:], *extremes[count:]):
         axes.set_axis_off()
-    histograms[0].legend(frameon=False, loc="lower center")
+    histograms[0].legend(loc="lower center", framealpha=1)
 
     _directions(changes[0], statistics)
     for axes, title, sizes in (
