@@ -75,7 +75,7 @@ def test_an_unreadable_image_gives_status_3(capsys):
         ("run net.py:cn data.npz", "it defines: cnn, fixed, broken"),
         ("run net.py data.npz", "net.py:FUNCTION"),
         ("run net.py:broken data.npz", "two lines"),
-        ("run resnet18 data.npz", "file.py:factory or timm:NAME"),
+        ("run resnet18 data.npz", "file.py:factory, timm:NAME"),
         ("run net.py:cnn empty", "holds no images"),
         ("run net.py:cnn net.py", "not a readable image"),
         ("run net.py:fixed data.npz --size 9x9", "fails on 9x9"),

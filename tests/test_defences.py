@@ -257,3 +257,26 @@ def test_a_run_in_format_1_is_defended_once_it_has_its_model_and_images(tmp_path
     options = {"defences": "median", "detectors": [], "attacks": "corners", "progress": False}
     _, median = pa.defend(run, needs_white_pixels(3), flat(0), **options).rows
     assert median.undone.total == 1
+
+
+def test_a_filter_refuses_what_is_not_a_batch_of_8_bit_images():
+    for images in (PHOTO, PHOTO[None] / 255):
+        with pytest.raises(pa.InputError, match="takes uint8 images"):
+            defences.Median()(images)
+
+
+def test_later_calls_add_to_the_stored_table_and_can_use_its_thresholds():
+    net = needs_white_pixels(1)
+    run = audit(pa.defended(net, "bit-depth"), *speckled(), "random:queries=3")
+    options = {"attacks": "random", "limit": 2, "progress": False}
+    pa.defend(run, net, defences="median", detectors="range-gap", **options)
+    saved = str(run.folder / "detector-range-gap.json")
+    pa.defend(
+        run, defences=[], detectors=[saved, "midpoint-shift"], paper_thresholds=True, **options
+    )
+    rows = json.loads((run.folder / "defences.json").read_text())["rows"]
+    assert [row["name"] for row in rows] == [
+        "only bit-depth:bits=5", "median:size=3", "range-gap", "range-gap above 0",
+        "midpoint-shift above 3.99",
+    ]  # fmt: skip
+    assert {row["attack"] for row in rows} == {"random:pixels=1,queries=3"}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -238,3 +239,39 @@ def test_a_run_s_own_examples(tmp_path, capsys):
     assert set(pa.inspect_run(run, "pixel").statistics.pixels) == {1}
     assert main(["inspect", str(run.folder), "-a", "pgd", "--out", str(tmp_path / "plots")]) == 0
     assert "6 pairs" in capsys.readouterr().out
+
+
+def strokes():
+    """Bright bars on black, as in handwritten digits."""
+    images = np.zeros((12, 28, 28, 1), np.uint8)
+    for index, image in enumerate(images):
+        image[4:24, 2 * index : 2 * index + 3] = image[2 * index + 1, 5:20] = 250
+    return images
+
+
+def test_black_backgrounds_neither_hide_faults_nor_make_them():
+    x, signs = strokes() / 255, SIGNS.ravel()[: 12 * 28 * 28].reshape(12, 28, 28, 1)
+    assert codes(x, (x + 0.3 * signs).clip(0, 1), eps=0.3) == []
+    assert "blank" in codes(strokes(), (x + 0.1 * signs).clip(0, 1).astype(np.uint8))
+    assert codes(x, np.roll(x, 5, axis=0)) == ["unrelated"]
+    tf = 2 * x - 1
+    faded = tf + ((tf + 0.06 * signs).clip(0, 1) - tf).clip(-0.06, 0.06)
+    assert codes(tf, faded, space="tf", eps=0.03) == ["clip-range"]
+
+
+def test_floats_of_any_kind():
+    x, changed = PLAIN / 255, sound(PLAIN) / 255
+    assert codes(x.astype("f2"), changed.astype("f2"), eps="8/255") == []
+    assert codes(x, x.astype("f2")) == ["unchanged"]
+    own = {"mean": (0.49, 0.48, 0.45), "std": 0.25}
+    assert codes(*((a - own["mean"]) / 0.25 for a in (x, changed)), eps="8/255", **own) == []
+    one, other = (torch.tensor(a[0], requires_grad=True).permute(2, 0, 1) for a in (x, changed))
+    assert codes(one, other.flip(0)) == codes([one], [other.flip(0)]) == ["channel-order"]
+    with pytest.raises(pa.InputError, match="one colour image or three grey"):
+        codes(one.detach().numpy(), other.detach().numpy())
+    with pytest.raises(pa.InputError, match="in the pixel space and the clean images are not"):
+        codes(x, changed * 255)
+
+
+def test_values_that_wrapped_round_were_out_of_range():
+    assert codes(PLAIN, (PLAIN + 8 * SIGNS).astype(np.uint8), eps="8/255") == ["out-of-range"]

@@ -123,11 +123,6 @@ def test_names_stay_text(tmp_path):
     )
 
 
-def test_accuracy_at_chance_is_pointed_out():
-    result = audit(needs_white_pixels(3), flat(0, count=20), [0, 1] * 10, "random:queries=1")
-    assert "no better than chance" in str(result)
-
-
 def test_skipped_images_still_count_as_right():
     summary = audit(
         needs_white_pixels(3), flat(0, count=10), [0] * 9 + [1], "pixel:target=0"

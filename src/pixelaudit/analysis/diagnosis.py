@@ -12,6 +12,7 @@ from pixelaudit.core.spaces import Space
 
 _NAMED = 5
 _ROUNDS_INTO_RANGE = 0.5
+_SOME, _MUCH = 0.05, 0.25  # shares of an image's values
 _NEARLY_ALL = 0.95
 _FAR_OFF = 60  # half of the smaller slip, 127.5
 
@@ -82,13 +83,20 @@ class _Diagnosis:
             )
 
     def _clip_range(self) -> Iterator[Finding]:
-        if not (clipped := self._widely(lambda one: one.is_one_way, 1 / 3)):
+        clipped = [one for one in self._changed if one.one_way_share > _SOME]
+        # An attack's large squares can cover the darkest part of an image, but not up to the same
+        # level in several.
+        levels = [max(one.rising, one.falling, key=lambda s: s.share).level for one in clipped]
+        usual = median(levels or [0])
+        alike = sum(abs(level - usual) < 5 for level in levels)
+        is_plain = self._widely(lambda one: one.one_way_share > _MUCH, 1 / 3)
+        if not is_plain and alike < max(3, len(self._changed) / 3):
             return
-        rising = [one.rising_below for one in clipped if one.rising_below is not None]
-        falling = [one.falling_above for one in clipped if one.falling_above is not None]
+        rising = [one.rising.level for one in clipped if one.rising.share > 0.02]
+        falling = [one.falling.level for one in clipped if one.falling.share > 0.02]
         below, above = (median(v) if len(v) > len(clipped) / 3 else None for v in (rising, falling))
-        parts = [f"darker than level {below:.0f} went up"] if below is not None else []
-        parts += [f"brighter than level {above:.0f} went down"] if above is not None else []
+        parts = [f"up to level {below:.0f} went up"] if below is not None else []
+        parts += [f"from level {above:.0f} on went down"] if above is not None else []
         yield self._finding(
             "clip-range",
             clipped,
@@ -109,7 +117,8 @@ class _Diagnosis:
             ratio = getattr(one, norm) / eps
             # Such an eps is usually larger than the range, which then limits the change.
             fills_range = one.l2 > 40 * math.sqrt(one.values) and ratio > 6
-            is_clipped = one.is_one_way and one.ruin != "noise"  # that alone explains its size
+            # Clipping alone explains a large change.
+            is_clipped = one.one_way_share > _SOME and one.ruin != "noise"
             if one.is_dense and not is_clipped and (ratio > _FAR_OFF or fills_range):
                 return True
             is_in_own_unit = math.isclose(ratio, max(self._space.unit) / 255, rel_tol=0.03)
@@ -137,12 +146,22 @@ class _Diagnosis:
             ("unrelated", "the two show different pictures", "Put both sets in the same order."),
         ):
             ruined = [one for one in self._changed if one.ruin == code]
-            if ruined and (code != "unrelated" or len(ruined) > len(self._changed) / 3):
+            if code == "noise" and self._budget and self._budget.norm == "pixels":  # a patch
+                ruined = [one for one in ruined if one.pixels > (self._budget.limit or 0)]
+            if len(ruined) > len(self._changed) / 3 * (code == "unrelated"):
                 rms = median(one.l2 / math.sqrt(one.values) for one in ruined)
                 message += f": the typical value moved by {rms:.0f} levels"
                 yield self._finding(code, ruined, message, fix, rms_change=rms)
 
     def _out_of_range(self) -> Iterator[Finding]:
+        if wrapped := [one for one in self._all if one.is_wrapped]:
+            yield self._finding(
+                "out-of-range",
+                wrapped,
+                "values went past black or white, and came back at the other end",
+                "Clip to 0..255 before converting to 8 bits.",
+                wrapped=True,
+            )
         outside = [
             one
             for one in self._all
@@ -171,8 +190,11 @@ class _Diagnosis:
         def allowed(one: Symptoms) -> float:
             """A sound float example may grow a little when it is saved in 8 bits."""
             if norm == "l2":
-                return math.sqrt(limit**2 + one.is_whole * one.values / 8) * 1.005
-            return max(limit, round(limit) * one.is_whole) + 0.02
+                return (
+                    math.sqrt(limit**2 + one.is_whole * one.values / 8) * 1.005
+                    + one.dust * math.sqrt(one.values) / 2
+                )
+            return max(limit, round(limit) * one.is_whole) + 0.02 + one.dust
 
         if over := [one for one in self._changed if getattr(one, norm) > allowed(one)]:
             largest = max(getattr(one, norm) for one in over) / scale

@@ -12,6 +12,7 @@ Ruin = Literal["blank", "noise"]
 # All in grey levels. A sound L-inf attack at 16/255 stays well clear of each.
 _FLAT = 2
 _LOUD = 32
+RECOGNISABLE = 0.5  # as a correlation with the clean image
 _SMOOTH = 0.7  # neighbours in a photograph correlate above 0.8
 
 
@@ -28,11 +29,11 @@ def ruin(clean: Pixels | Floats, changed: Pixels | Floats) -> Ruin | None:
     """Blank: the contrast is gone. Noise: a rough change to many pixels drowns the image."""
     before, after = _centred(clean), _centred(changed)
     contrast, left = _rms(before), _rms(after)
-    is_moved = np.mean(clean != changed) > 0.25
-    if is_moved and contrast > _FLAT and left < max(min(_FLAT, contrast / 4), contrast / 10):
+    if contrast > _FLAT and left < max(min(_FLAT, contrast / 4), contrast / 10):
         return "blank"
-    is_loud = is_moved and _rms(after - before) > max(_LOUD, contrast)
-    return "noise" if is_loud and _smoothness(after) < _SMOOTH else None
+    is_loud = _rms(after - before) > max(_LOUD, contrast) and np.mean(clean != changed) > 0.25
+    is_drowned = is_loud and correlation(clean, changed) < RECOGNISABLE
+    return "noise" if is_drowned and _smoothness(after) < _SMOOTH else None
 
 
 def correlation(clean: Pixels | Floats, changed: Pixels | Floats) -> float:

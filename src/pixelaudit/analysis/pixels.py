@@ -16,7 +16,6 @@ from pixelaudit.data.pairs import Levels
 from pixelaudit.defences.detectors import channel_extremes
 
 Found = TypeVar("Found")
-DUST = 2e-3  # grey levels that a round trip through float32 may add
 SIDES = ("clean", "perturbed")
 
 
@@ -37,10 +36,11 @@ def _tally(image: Ints, kinds: int) -> Ints:
 class Change:
     """One pair, in grey levels."""
 
-    def __init__(self, clean: Levels, perturbed: Levels) -> None:
-        self.clean, self.perturbed = clean, perturbed
+    def __init__(self, clean: Levels, perturbed: Levels, dust: float) -> None:
+        """A move of `dust` or less is the rounding of the floats that the images came in."""
+        self.clean, self.perturbed, self.dust = clean, perturbed, dust
         self.delta = np.subtract(perturbed, clean, dtype=np.float32)
-        up, down = self.delta > DUST, self.delta < -DUST
+        up, down = self.delta > dust, self.delta < -dust
         moved = up | down
         self.values_moved = int(np.count_nonzero(moved))
         self.pixels = int(np.count_nonzero(np.logical_or.reduce([*np.moveaxis(moved, -1, 0)])))

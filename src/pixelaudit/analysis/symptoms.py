@@ -2,18 +2,23 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from pixelaudit.analysis.likeness import correlation, ruin
+from pixelaudit.analysis.likeness import RECOGNISABLE, correlation, ruin
 from pixelaudit.analysis.pixels import Change
-from pixelaudit.core.arrays import Ints, to_bytes
+from pixelaudit.core.arrays import Floats, Ints, to_bytes
 
 # A sound attack moves about half of the values of any brightness up, and half down.
 _ONE_WAY = 0.97
-_LEAST_SHARE, _LEAST_VALUES = 0.05, 48
-_EDGE = 2  # grey levels from black or white, where there is only one way to go
+_LEAST_VALUES = 48
 _SURVIVES = 1 / 3
+
+
+class Stretch(NamedTuple):
+    level: float  # where it ends
+    share: float  # of all values
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Symptoms:
 
     name: str
     values: int
+    dust: float
     pixels: int
     linf: float
     l2: float
@@ -32,13 +38,14 @@ class Symptoms:
     has_nan: bool
     is_swapped: bool
     ruin: str | None
-    rising_below: float | None  # every value darker than this went up
-    falling_above: float | None
+    is_wrapped: bool  # values went past black or white, and came back at the other end
+    rising: Stretch  # the darkest values, which all went up
+    falling: Stretch
     survives_rounding: float  # the share of the change that is left in 8 bits
 
     @property
-    def is_one_way(self) -> bool:
-        return self.rising_below is not None or self.falling_above is not None
+    def one_way_share(self) -> float:
+        return self.rising.share + self.falling.share
 
     @property
     def is_lost(self) -> bool:
@@ -48,11 +55,13 @@ class Symptoms:
 def symptoms_of(name: str, change: Change, has_nan: bool) -> Symptoms:
     lowest, highest = float(change.perturbed.min()), float(change.perturbed.max())
     if is_swapped := _is_swapped(change):
-        # Undone, so that it hides no other fault and looks like none.
-        change = Change(change.clean, change.perturbed[..., ::-1])
+        # Undone, so that it hides no other fault and looks like none. So is a wrap.
+        change = Change(change.clean, change.perturbed[..., ::-1], change.dust)
+    if is_wrapped := _is_wrapped(change):
+        change = Change(change.clean, change.clean + _unwrapped(change), change.dust)
     clean, perturbed = change.clean, change.perturbed
     is_whole = perturbed.dtype == np.uint8 or bool(
-        np.abs(perturbed - perturbed.round()).max() < 0.01
+        np.abs(perturbed - perturbed.round()).max() < change.dust + 0.01
     )
     survives = 1.0
     if change.pixels and not is_whole:
@@ -62,11 +71,12 @@ def symptoms_of(name: str, change: Change, has_nan: bool) -> Symptoms:
     is_loud = change.l2 > 2 * math.sqrt(change.delta.size)
     state: str | None = ruin(clean, perturbed) if is_loud else None
     is_dense = change.values_moved > change.delta.size / 4
-    if not state and is_dense and _is_another_picture(change):
-        state, rising, falling = "unrelated", None, None
+    if not state and _is_another_picture(change):
+        state, rising, falling = "unrelated", Stretch(0, 0), Stretch(0, 0)
     return Symptoms(
         name=name,
         values=change.delta.size,
+        dust=change.dust,
         pixels=change.pixels,
         linf=change.linf,
         l2=change.l2,
@@ -77,8 +87,9 @@ def symptoms_of(name: str, change: Change, has_nan: bool) -> Symptoms:
         has_nan=has_nan,
         is_swapped=is_swapped,
         ruin=state,
-        rising_below=rising,
-        falling_above=None if falling is None else 255 - falling,
+        is_wrapped=is_wrapped,
+        rising=rising,
+        falling=Stretch(255 - falling.level, falling.share),
         survives_rounding=survives,
     )
 
@@ -87,9 +98,21 @@ def _is_another_picture(change: Change) -> bool:
     if change.l2 < 32 * math.sqrt(change.delta.size):
         return False
     # Clipping also wipes out a picture, but piles its values up on one level.
-    first_channel = to_bytes(change.perturbed[..., 0]).ravel()
-    is_piled_up = np.bincount(first_channel).max() > len(first_channel) / 4
-    return not is_piled_up and correlation(change.clean, change.perturbed) < 0.5
+    before, after = (
+        np.bincount(to_bytes(image[..., 0]).ravel()).max() / image[..., 0].size
+        for image in (change.clean, change.perturbed)
+    )
+    return after < before + 0.2 and correlation(change.clean, change.perturbed) < RECOGNISABLE
+
+
+def _unwrapped(change: Change) -> Floats:
+    small: Floats = (change.delta + 128) % 256 - 128
+    return small
+
+
+def _is_wrapped(change: Change) -> bool:
+    is_dense = change.values_moved > change.delta.size / 2
+    return is_dense and change.linf > 220 and bool(np.abs(_unwrapped(change)).max() < 33)
 
 
 def _is_swapped(change: Change) -> bool:
@@ -108,14 +131,14 @@ def _is_swapped(change: Change) -> bool:
     return abs(slope + 1) < 0.4 and error < 0.1
 
 
-def _one_way(directions: Ints, way: int) -> float | None:
-    """The level up to which nearly all values go one way, if they are many."""
-    inner = directions[:, _EDGE:-_EDGE]
-    agreeing, totals = inner[..., way].cumsum(axis=1), inner.sum(axis=2).cumsum(axis=1)
+def _one_way(directions: Ints, way: int) -> Stretch:
+    """From the first level up to where the values stop going one way."""
+    agreeing, totals = directions[..., way].cumsum(axis=1), directions.sum(axis=2).cumsum(axis=1)
     # The stretch that gains most, if a value that goes elsewhere costs as much as is allowed.
-    ends = (agreeing - _ONE_WAY * totals).argmax(axis=1)
-    gains = [(agreeing[c, end], totals[c, end]) for c, end in enumerate(ends)]
-    count = sum(agree for agree, total in gains if agree >= _ONE_WAY * total)
-    if count < max(_LEAST_VALUES, _LEAST_SHARE * directions.sum()):
-        return None
-    return float(np.median(ends)) + _EDGE
+    gains = agreeing - _ONE_WAY * totals
+    ends = gains.argmax(axis=1)
+    count = sum(
+        agreeing[channel, end] for channel, end in enumerate(ends) if gains[channel, end] > 0
+    )
+    share = count / directions.sum() if count >= _LEAST_VALUES else 0
+    return Stretch(float(np.median(ends)), float(share))

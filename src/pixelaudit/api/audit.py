@@ -22,6 +22,7 @@ from pixelaudit.attacks.suite import STANDARD, standard_suite
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.outcome import Status
 from pixelaudit.data import Dataset, open_data
+from pixelaudit.engine.chance import require_better_than_chance
 from pixelaudit.engine.evaluators import (
     EvaluatorChoice,
     Precision,
@@ -37,6 +38,7 @@ from pixelaudit.report.wording import counted
 from pixelaudit.store import AttackRecord, RunInfo, RunWriter, refuse_used_folder
 
 _KEPT_IMAGES, _KEPT_BYTES = 2000, 150 * 2**20
+_LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
 Attacks: TypeAlias = str | Attack | Sequence[str | Attack]
 
 
@@ -52,15 +54,17 @@ def audit(
     evaluator: EvaluatorChoice = "auto",
     precision: Precision = "auto",
     batch_size: int | None = None,
+    allow_chance: bool = False,
     progress: bool = True,
 ) -> Result:
     """Attack each image with each attack, and return the verified outcomes.
 
     `model` comes from `load_model`, or is anything that it takes. `images` is a uint8 array
-    (N, H, W, C), or the path of an image, a folder, an `.npz` or a CIFAR-10 batch. Without
+    (N, H, W, C), a tensor, PIL images, a `Dataset`, or any path that the command takes. Without
     labels, the model's own predictions stand in. `attacks="standard"` is the command's default
     suite. `limit` takes a seeded sample across classes. The run is kept in `out`, a new or empty
-    folder; without it, only as long as the result.
+    folder; without it, only as long as the result. Clean accuracy near chance stops the run,
+    unless `allow_chance` is set.
     """
     started = time.perf_counter()
     chosen = parse_attacks(attacks)
@@ -72,6 +76,8 @@ def audit(
     indices = dataset.sample(None if limit is None else require_whole("limit", limit), seed)
     setup = prepare(as_model(model), dataset, indices, chosen)
 
+    if not allow_chance:
+        require_better_than_chance(setup, indices)
     suite = standard_suite(setup.first.shape) if STANDARD in _listed(attacks) else []
     optional = [attack for attack in suite if str(attack) not in map(str, chosen)]
     plan = make_plan(setup, [*suite, *chosen], optional, options)
@@ -83,6 +89,10 @@ def audit(
         f"Auditing {counted(len(indices), 'image')} with {', '.join(map(str, caps))}: "
         f"at most {cost_in_words(caps, len(indices), setup.classes.count)}."
     )
+    display.say(
+        "Model: {}x{}x{} images, ".format(*info.size)
+        + f"{info.classes:,} classes, as {info.output}."
+    )
     display.say(f"Evaluator: {info.evaluator}, in {info.precision} ({info.evaluator_reason}).")
     for note in info.notes:
         display.say(note)
@@ -93,7 +103,7 @@ def audit(
     with closing(RunWriter(folder, info, records)) as writer, display:
         finished = fooled = 0
         kept = _to_keep(indices, setup.first.size, seed)
-        feed = subjects(plan.clean_judge, dataset, setup.labels, indices)
+        feed = subjects(plan.clean_judge, setup.dataset, setup.label_of, indices)
         for turn in plan.rounds(_keeping(feed, kept, writer), seed):
             writer.add(turn.finished)
             finished += len(turn.finished)
@@ -155,7 +165,7 @@ def _record(attack: Attack, cap: int, evaluator: str) -> AttackRecord:
 
 def _info(setup: Setup, dataset: Dataset, images: int, seed: int, plan: Plan) -> RunInfo:
     evaluator, reason, precision = plan.describe()
-    loaded = (name for name in ("numpy", "torch", "timm") if name in sys.modules)
+    loaded = (name for name in _LIBRARIES if name in sys.modules)
     return RunInfo(
         model=setup.model.name,
         model_settings=dict(setup.model.settings),
@@ -166,7 +176,7 @@ def _info(setup: Setup, dataset: Dataset, images: int, seed: int, plan: Plan) ->
         output=str(setup.model.output),
         data=dataset.source,
         images=images,
-        labels="predicted" if setup.labels is None else "given",
+        labels="predicted" if setup.label_of is None else "given",
         seed=seed,
         evaluator=evaluator,
         evaluator_reason=reason,

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pixelaudit.analysis.protection import EXTRA, Measure
+from pixelaudit.analysis.protection import EXTRA, Measure, stored_measures
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.audit import Attacks, parse_attacks
 from pixelaudit.api.defended import defended
@@ -14,13 +14,15 @@ from pixelaudit.api.result import Result, as_result
 from pixelaudit.api.trial import Trial
 from pixelaudit.attacks import Attack, parse
 from pixelaudit.core.errors import InputError, require_whole
+from pixelaudit.core.settings import Settings
 from pixelaudit.data import open_data
-from pixelaudit.defences import DEFENCES, DETECTORS, Defence, Detector
+from pixelaudit.defences import DEFENCES, DETECTORS, Defence, Detector, load_detector
 from pixelaudit.defences import parse as parse_defence
-from pixelaudit.defences.detectors import Disagreement, FeatureSqueezing, fewest_to_fit
+from pixelaudit.defences.detectors import Disagreement, fewest_to_fit
 from pixelaudit.engine.clean_set import CleanSet
 from pixelaudit.engine.transfer import fit_target
 from pixelaudit.models import Model, as_model, load_model
+from pixelaudit.models.sources import URLS
 from pixelaudit.report.protection import protection_text
 from pixelaudit.store import RunReader, save_extra
 
@@ -62,6 +64,7 @@ def defend(
     other: Any = None,
     limit: int = 100,
     false_positive_rate: float = 0.05,
+    paper_thresholds: bool = False,
     device: str = "auto",
     progress: bool = True,
 ) -> Protection:
@@ -74,18 +77,15 @@ def defend(
     result = as_result(run)
     store, notes = result.store, []
     filters = list(map(parse_defence, _or_all(defences, DEFENCES)))
-    chosen = _one_of_each(store) if attacks is None else parse_attacks(attacks)
+    chosen = _one_of_each(store) if attacks is None else _named_attacks(store, attacks)
     limit = require_whole("limit", limit)
     fewest_to_fit(false_positive_rate)
     names = _or_all(
         detectors, [n for n in DETECTORS if n != Disagreement.name or other is not None]
     )
-    if unknown := [
-        name for name in names if not isinstance(name, Detector) and name not in DETECTORS
-    ]:
-        raise InputError(
-            f"unknown detector {unknown[0]!r}: the detectors are {', '.join(DETECTORS)}"
-        )
+    for name in names:
+        if not (isinstance(name, Detector) or name in DETECTORS or str(name).endswith(".json")):
+            raise InputError(f"unknown detector {name!r}: the detectors are {', '.join(DETECTORS)}")
     if Disagreement.name in names and other is None:
         raise InputError("the disagreement detector needs a second model (--other)")
     if detectors is None and other is None:
@@ -94,6 +94,8 @@ def defend(
         notes.append(
             "Of attacks that differ only in their budget, one is shown; -a chooses others."
         )
+    new = [attack for attack in chosen if not store.attacks_called(attack)]
+    notes += [f"The run has no examples of {attack}, so it is only run afresh." for attack in new]
 
     own = _the_runs_model(result, model, device)
     second = None if other is None else fit_target(as_model(other), store).model
@@ -102,24 +104,49 @@ def defend(
     else:
         clean = CleanSet.of_data(open_data(images, labels), own, store.info.seed)
     trial = Trial(store, own, clean, chosen, limit, false_positive_rate, progress)
-    rows, fitted = trial.run(filters, [_detector(name, own, second) for name in names])
+    rows, fitted = trial.run(filters, [_detector(n, own, second, paper_thresholds) for n in names])
     protection = Protection(rows, [*notes, *trial.notes], fitted)
-    protection.notes.extend(save_extra(store.folder, EXTRA, protection.as_dict()))
+    protection.notes.extend(_keep(store, protection))
     return protection
 
 
+def _keep(store: RunReader, protection: Protection) -> list[str]:
+    """Earlier rows for other defences stay. Returns a note if the run cannot be written to."""
+    rows = {(row.attack, row.name): row for row in [*stored_measures(store)[0], *protection.rows]}
+    attacks = [attack for attack, _ in rows]
+    ordered = sorted(rows.values(), key=lambda row: attacks.index(row.attack))
+    problems = save_extra(store.folder, EXTRA, replace(protection, rows=ordered).as_dict())
+    for name, detector in protection.detectors.items():
+        if name in DETECTORS and detector.threshold is not None and not problems:
+            problems = save_extra(store.folder, f"detector-{name}", detector.as_dict())
+    return problems
+
+
+def _named_attacks(store: RunReader, attacks: Attacks) -> list[Attack]:
+    """A bare name means the run's own attacks of that name."""
+    texts = [
+        text for given in _or_all(attacks, ()) for text in store.attacks_called(given) or [given]
+    ]
+    if not (chosen := parse_attacks(texts)):
+        raise InputError("name the attacks, or leave them out for the run's own")
+    return list({str(attack): attack for attack in chosen}.values())
+
+
 def _or_all(given: Any, everything: Any) -> list[Any]:
-    if isinstance(given, str | Defence | Detector):
+    if isinstance(given, str | Settings | Detector):
         return [given]
     return list(everything if given is None else given)
 
 
-def _detector(given: str | Detector, model: Model, other: Model | None) -> Detector:
+def _detector(given: str | Detector, model: Model, other: Model | None, paper: bool) -> Detector:
     if isinstance(given, Detector):
         return given
-    if given == Disagreement.name and other is not None:
-        return Disagreement(model=model, other=other)
-    return FeatureSqueezing(model=model) if given == FeatureSqueezing.name else DETECTORS[given]()
+    if given not in DETECTORS:
+        return load_detector(given, model=model, **({} if other is None else {"other": other}))
+    kind: Any = DETECTORS[given]
+    make = kind.from_paper if paper and hasattr(kind, "from_paper") else kind
+    detector: Detector = make(**kind.models_among({"model": model, "other": other}))
+    return detector
 
 
 def _one_of_each(store: RunReader) -> list[Attack]:
@@ -136,6 +163,8 @@ def _one_of_each(store: RunReader) -> list[Attack]:
 def _the_runs_model(result: Result, given: Any, device: str) -> Model:
     store = result.store
     model = as_model(given) if given is not None else result.model or _load_again(store, device)
+    if model.defence is None:
+        model = defended(model, *store.info.model_settings.get("defences", ()))
     model = fit_target(model, store).model
     query = "SELECT e.prediction, path FROM examples e ORDER BY confidence DESC LIMIT ?"
     for prediction, path in store.rows(query, _CHECKED_IMAGES):
@@ -155,9 +184,11 @@ def _load_again(store: RunReader, device: str) -> Model:
             f"{store.folder} does not say where {store.info.model} is: give it (--model)"
         )
     file = Path(source.rpartition(":")[0])
-    # A run from someone else must not be able to bring the code that is run.
-    if file.suffix == ".py" and (file.resolve() != file or file.is_relative_to(store.folder)):
-        raise InputError(f"{source} could have come with the run: to run it, give it (--model)")
-    return defended(
-        load_model(source, **options, device=device), *store.info.model_settings.get("defences", ())
+    # A run from someone else must not bring the code that is run, or say where a token goes.
+    is_own_code = file.suffix == ".py" and (
+        file.resolve() != file or file.is_relative_to(store.folder)
     )
+    if is_own_code or source.startswith(tuple(URLS)):
+        raise InputError(f"{source} could have come with the run: to use it, give it (--model)")
+    options.pop("trust", None)
+    return load_model(source, **options, device=device)

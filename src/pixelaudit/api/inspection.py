@@ -15,7 +15,7 @@ from pixelaudit.api.result import Result, as_result
 from pixelaudit.attacks import PGD
 from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError, require_whole
-from pixelaudit.core.spaces import PIXEL, Space, space_named
+from pixelaudit.core.spaces import PIXEL, Space, normalised_space, space_named
 from pixelaudit.data.pairs import Levels, Pairs, in_colour, open_pairs
 from pixelaudit.report.inspection import inspection_text
 from pixelaudit.report.progress import ProgressDisplay
@@ -66,17 +66,24 @@ def inspect(
     norm: str = "linf",
     pixels: int | None = None,
     space: str | None = None,
+    mean: Any = None,
+    std: Any = None,
     show_in: str | None = None,
     progress: bool = False,
 ) -> Inspection:
     """Check adversarial examples from any tool against their clean images. No model is needed.
 
     Each side is a folder, an image, an array, or an `.npy` or `.npz` file. `space` is that of
-    float arrays: pixel, unit, caffe, tf or imagenet. `eps`, on the 0..1 scale, or `pixels` is the
-    budget that the attack should have kept. Statistics are in `show_in`, or else in `space`.
+    float arrays: pixel, unit, caffe, tf or imagenet; `mean` and `std` give any other. `eps`, on the
+    0..1 scale, or `pixels` is the budget that the attack should have kept. Statistics are in
+    `show_in`, or else in the floats' stated space.
     """
     budget = _stated_budget(eps, norm, pixels)
     stated = None if space is None else space_named(space)
+    if mean is not None or std is not None:
+        if stated:
+            raise InputError("give the space by its name or by mean and std, and not both")
+        stated = normalised_space(0 if mean is None else mean, 1 if std is None else std)
     shown = space_named(show_in or stated or PIXEL)
     return _examine(open_pairs(clean, perturbed, stated), budget, shown, progress)
 
@@ -91,8 +98,7 @@ def inspect_run(
     """The same for the examples of a run, or of one of its attacks."""
     store = as_result(run).store
     texts = [record.text for record in store.attacks]
-    chosen = texts if attack is None else [text for text in texts if text == str(attack)]
-    chosen = chosen or [text for text in texts if text.partition(":")[0] == attack]
+    chosen = texts if attack is None else store.attacks_called(attack)
     if not chosen:
         raise InputError(f"the run has no attack {attack}; it has {', '.join(texts)}")
     return _examine(_stored_pairs(store, chosen), None, space_named(show_in), progress)
@@ -134,7 +140,7 @@ def _examine(pairs: Pairs, budget: Budget | None, shown: Space, progress: bool) 
 
     def measure(index: int) -> tuple[PixelStatistics, Symptoms]:
         clean, perturbed, has_nan = finite(index)
-        name, change = pairs.names[index], Change(clean, perturbed)
+        name, change = pairs.names[index], Change(clean, perturbed, pairs.dust)
         return PixelStatistics.of(name, change, shown), symptoms_of(name, change, has_nan)
 
     statistics, found = PixelStatistics(shown), []

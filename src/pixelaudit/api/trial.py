@@ -48,6 +48,7 @@ class Trial:
         self._stored = {a: list(run.rows(_EXAMPLES, str(a), _MOST_EXAMPLES)) for a in attacks}
         first = clean.data.read(0)
         self._judge = fastest_judge(model, first, batch_of(first, 2**17, least=8))
+        self._baseline = "no defence" if model.defence is None else f"only {model.defence}"
         self.notes: list[str] = []
 
     def run(
@@ -63,7 +64,7 @@ class Trial:
             f"afresh: at most {cost_in_words(caps, searched * searches, self._run.info.classes)}."
         )
         rows: list[Measure] = []
-        fitted = {}
+        fitted: dict[str, Detector] = {}
         with display:
             bare, _ = self._predict(self._clean(), None)
             if self._data.labels is None:
@@ -72,7 +73,10 @@ class Trial:
                 rows += self._defence(defence, bare)
                 display.advance(1)
             for detector in detectors:
-                own, fitted[detector.name] = self._detector(detector)
+                name = detector.name
+                name += "" if detector.threshold is None else f" above {detector.threshold:.4g}"
+                name += f" ({len(fitted) + 1})" * (name in fitted)
+                own, fitted[name] = self._detector(detector, name)
                 rows += own
                 display.advance(1)
         order = list(map(str, self._attacks))
@@ -105,7 +109,7 @@ class Trial:
             yield Measure(
                 str(attack),
                 "none" if defence is None else "defence",
-                "no defence" if defence is None else str(defence),
+                self._baseline if defence is None else str(defence),
                 *_fresh_rates(self._fresh(model, attack)),
                 clean_accuracy=_share(right),
                 accuracy_lost=float((bare == self._data.labels).mean() - right.mean()),
@@ -113,7 +117,7 @@ class Trial:
                 added_seconds=seconds / count if defence else None,
             )
 
-    def _detector(self, detector: Detector) -> tuple[list[Measure], Detector]:
+    def _detector(self, detector: Detector, name: str) -> tuple[list[Measure], Detector]:
         started = time.perf_counter()
         clean = detector.score(self._clean())
         seconds = (time.perf_counter() - started) / len(clean)
@@ -130,7 +134,7 @@ class Trial:
         for attack in self._attacks:
             scores = detector.score(self._examples(attack))
             row = Measure(
-                str(attack), "detector", detector.name, added_seconds=seconds,
+                str(attack), "detector", name, added_seconds=seconds,
                 auc=roc_auc(clean, scores), threshold=detector.threshold,
             )  # fmt: skip
             if limits is not None:
@@ -157,7 +161,13 @@ class Trial:
     def _fresh(self, model: Model, attack: Attack) -> Iterator[Outcome]:
         seed = self._run.info.seed
         result = audit(
-            model, self._data, attacks=attack, seed=seed, limit=self._limit, progress=False
+            model,
+            self._data,
+            attacks=attack,
+            seed=seed,
+            limit=self._limit,
+            allow_chance=True,
+            progress=False,
         )
         if errors := result.store.errors(limit=1):
             self.notes.append(

@@ -22,10 +22,17 @@ _ATTACK_HELP = (
 def run(
     model: o.ModelSource,
     data: Annotated[
-        Path, Argument(help="An image, a folder, class folders, an .npz or a CIFAR-10 batch.")
+        Path,
+        Argument(
+            help="An image, a folder, an .npy, .npz or Parquet file, a CIFAR-10 batch, or cifar10."
+        ),
     ],
     attack: Annotated[
         list[str] | None, Option("--attack", "-a", metavar="NAME:KEY=VALUE,...", help=_ATTACK_HELP)
+    ] = None,
+    labels: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A folder's CSV or TSV, an .npy, or a Parquet column's name."),
     ] = None,
     out: o.Out = None,
     limit: Annotated[
@@ -36,6 +43,9 @@ def run(
     evaluator: o.EvaluatorName = "auto",
     precision: o.PrecisionName = "auto",
     batch_size: o.BatchSize = None,
+    allow_chance: Annotated[
+        bool, Option("--allow-chance", help="Go on even if clean accuracy is near chance.")
+    ] = False,
     *,
     settings: o.ModelOptions,
 ) -> int:
@@ -48,11 +58,12 @@ def run(
     # What is quick to check comes before the model, which takes seconds to load.
     parse_attacks(attacks := attack or [STANDARD])
     refuse_used_folder(folder := out or new_folder("run"))
-    dataset = open_data(data)
+    dataset = open_data(data, labels)
     with redirect_stdout(sys.stderr):  # whatever the user's model prints must not spoil the JSON
         result = audit(
             settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
             evaluator=cast(Any, evaluator), precision=cast(Any, precision), batch_size=batch_size,
+            allow_chance=allow_chance,
         )  # fmt: skip
     return present(result, as_json)
 

@@ -23,7 +23,18 @@ def _speed_option(metavar: str, help: str) -> Any:
     return Option(metavar=metavar, help=help, rich_help_panel="Speed")
 
 
-ModelSource = Annotated[str, Argument(metavar="MODEL", help="file.py:factory or timm:NAME.")]
+def _server_option(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help, rich_help_panel="A served model")
+
+
+ModelSource = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="file.py:factory, timm:NAME, torchvision:NAME, hf:NAME, an .onnx, .keras, .h5 or .pt2 "
+        "file, or a URL.",
+    ),
+]
 EvaluatorName = Annotated[str, _speed_option("auto|cone|dense", "dense calls the model as it is.")]
 PrecisionName = Annotated[
     str, _speed_option("auto|float32", "auto searches in bfloat16 where that is safe and faster.")
@@ -48,6 +59,12 @@ class ModelOptions:
     bgr: Annotated[
         bool, _model_option(None, "The model, mean and std are in BGR order.", "--bgr")
     ] = False
+    preset: Annotated[
+        str | None, _model_option("caffe|tf|torch", "Keras's preprocessing, for the four above.")
+    ] = None
+    layout: Annotated[
+        str | None, _model_option("nchw|nhwc", "Where its channels are, if it does not say.")
+    ] = None
     channels: Annotated[int | None, _model_option("N", "1 for a grey model.")] = None
     weights: Annotated[
         Path | None, _model_option("FILE", "A safetensors file or a state_dict.")
@@ -68,6 +85,13 @@ class ModelOptions:
         ),
     ] = None
     device: Annotated[str, _speed_option("auto|cpu|cuda", "Where the model runs.")] = "auto"
+    trust: Annotated[
+        bool, _model_option(None, "Let the model's file run code of its own.", "--trust")
+    ] = False
+    timeout: Annotated[float, _server_option("SECONDS", "For each request.")] = 30
+    retries: Annotated[int, _server_option("N", "For each request, with growing waits.")] = 8
+    rate_limit: Annotated[float | None, _server_option("N", "Requests a second.")] = None
+    max_batch: Annotated[int, _server_option("N", "Images in each request.")] = 32
 
     def load(self, source: str) -> "Model":
         return self.load_all([source])[0]
@@ -81,7 +105,7 @@ class ModelOptions:
         return [defended(model, *defences) for model in load_models(sources, **self._parsed())]
 
     def _parsed(self) -> dict[str, Any]:
-        numbers = {"mean": _numbers("--mean", self.mean), "std": _numbers("--std", self.std)}
+        numbers = {"mean": numbers_in("--mean", self.mean), "std": numbers_in("--std", self.std)}
         rest = {name: value for name, value in vars(self).items() if name != "defence"}
         return rest | numbers | {"classes": _class_names(self.classes)}
 
@@ -100,7 +124,7 @@ def with_model_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _numbers(option: str, text: str | None) -> Any:
+def numbers_in(option: str, text: str | None) -> Any:
     if text is None:
         return None
     try:

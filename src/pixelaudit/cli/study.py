@@ -68,6 +68,10 @@ def inspect(
         str | None,
         Option(metavar="NAME", help="Of float arrays: pixel, unit, caffe, tf (-1..1) or imagenet."),
     ] = None,
+    mean: Annotated[
+        str | None, Option(metavar="R,G,B", help="With --std: another space, on the 0..1 scale.")
+    ] = None,
+    std: Annotated[str | None, Option(metavar="R,G,B", help="See --mean.")] = None,
     show_in: Annotated[
         str | None, Option(metavar="NAME", help="The space of the statistics. Default: --space.")
     ] = None,
@@ -92,7 +96,7 @@ def inspect(
     else:
         found = pixelaudit.inspect(
             clean, perturbed, eps=eps, norm=norm, pixels=pixels, space=space, show_in=show_in,
-            progress=True,
+            mean=o.numbers_in("--mean", mean), std=o.numbers_in("--std", std), progress=True,
         )  # fmt: skip
     plots = found.save(folder)
     text = partial(inspection_text, found.findings, found.statistics)
@@ -117,7 +121,8 @@ def defend(
         Option(
             metavar="NAME",
             help="range-gap, midpoint-shift, zero-count, disagreement, feature-squeezing or "
-            "isolated-pixel. With this or --defence, only those named are measured.",
+            "isolated-pixel, or a saved detector's file. "
+            "With this or --defence, only those named are measured.",
         ),
     ] = None,
     attack: Annotated[
@@ -128,6 +133,9 @@ def defend(
     false_positive_rate: Annotated[
         float, Option(metavar="SHARE", help="What the detectors' thresholds are fitted to.")
     ] = 0.05,
+    paper_thresholds: Annotated[
+        bool, Option("--paper-thresholds", help="The paper's fixed ones, for its four detectors.")
+    ] = False,
     as_json: o.Json = False,
     *,
     settings: o.ModelOptions,
@@ -151,6 +159,7 @@ def defend(
             other=other,
             limit=limit,
             false_positive_rate=false_positive_rate,
+            paper_thresholds=paper_thresholds,
             device=settings.device,
         )
     show(found.as_dict(), partial(protection_text, found.rows, found.notes), as_json)

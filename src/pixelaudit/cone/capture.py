@@ -77,6 +77,8 @@ class _Recorder(TorchDispatchMode):
             node.args[formal.name] = self._argument(given.get(formal.name, formal.default_value))
         result = func(*args, **kwargs)
 
+        if node.name == "to" and result is args[0]:
+            return result  # Keras converts everything to what it already is
         from_image = not self._from_image.isdisjoint(node.inputs)
         if schema.is_mutable:
             node.op = _pure_twin(func)

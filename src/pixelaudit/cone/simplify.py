@@ -16,15 +16,18 @@ from pixelaudit.cone.layers import (
     channels_last,
     global_mean,
 )
+from pixelaudit.cone.layout import channels_first
 
 aten = torch.ops.aten
 
 _COPIES = {"alias", "clone", "contiguous", "detach", "lift_fresh"}
+_ARITHMETIC = {"add", "sub", "subtract", "mul", "multiply"}
 _DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
 
 
 def simplify(graph: Graph) -> Graph:
     """An equivalent graph. Weights that it shares with the model are only read."""
+    graph = channels_first(graph)
     nodes = in_order([graph.output])
     users = users_of(nodes)
     new: dict[Node, Node] = {}
@@ -36,6 +39,8 @@ def simplify(graph: Graph) -> Graph:
         node = old.rewired(new.__getitem__)
         if node.name == "batch_norm":
             node = _batch_norm(node, foldable=node.first not in shared)
+        elif node.name in _ARITHMETIC and node.inputs == [node.first] and node.first not in shared:
+            node = _into_conv(node)
         else:
             node = _REWRITES.get(node.name, _unchanged)(node)
         new[old] = node
@@ -119,6 +124,24 @@ def _batch_norm(node: Node, foldable: bool) -> Node:
     shape = (-1, *[1] * (len(node.shape) - 2))
     constants = {"scale": scale.view(shape), "shift": shift.view(shape)}
     return Node(affine, {"input": source, **constants}, node.shape)
+
+
+def _into_conv(node: Node) -> Node:
+    """A bias or a batch norm that is spelt out as arithmetic with a number for each channel."""
+    conv, other = node.first.op, node.args.get("other")
+    if not isinstance(conv, Conv) or not isinstance(other, torch.Tensor):
+        return node
+    is_per_channel = tuple(other.shape[-3:]) == (len(conv.bias), 1, 1) and other.numel() == len(
+        conv.bias
+    )
+    if not is_per_channel or node.shape != node.first.shape or other.dtype != conv.bias.dtype:
+        return node
+    values = other.flatten() * node.args.get("alpha", 1)
+    if node.name.startswith("mul"):
+        conv = replace(conv, weight=conv.weight * values.view(-1, 1, 1, 1), bias=conv.bias * values)
+    else:
+        conv = replace(conv, bias=conv.bias + (values if node.name == "add" else -values))
+    return Node(conv, node.first.args, node.shape)
 
 
 def _pool(node: Node) -> Node:

@@ -1,7 +1,8 @@
 """The shape of image that a model takes."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pixelaudit.core.errors import InputError
@@ -18,6 +19,8 @@ class Framing:
     mode: Literal["squash", "center", "border"] = "squash"
     crop_fraction: float = 1.0
     interpolation: str = "bilinear"
+    # A library's own way from a PIL image to uint8 (H, W, C), in place of the three above.
+    resizer: Callable[[Any], Any] | None = field(default=None, repr=False)
 
 
 def parse_size(size: Any) -> tuple[int, int]:

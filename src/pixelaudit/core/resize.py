@@ -15,6 +15,8 @@ def frame(pixels: Pixels, framing: Framing) -> Pixels:
         return pixels
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     image = image.convert("L" if channels == 1 else "RGB")
+    if pixels.shape[:2] != size and framing.resizer is not None:
+        return np.atleast_3d(framing.resizer(image))
     if pixels.shape[:2] != size:
         image = _resize_and_crop(image, size[1], size[0], framing)
     return np.atleast_3d(np.array(image))

@@ -85,3 +85,16 @@ def space_named(name: str | Space) -> Space:
     if (space := SPACES.get(_OTHER_NAMES.get(plain, plain))) is None:
         raise InputError(f"space must be one of {', '.join(SPACES)}, not {name!r}")
     return space
+
+
+def normalised_space(mean: Any, std: Any) -> Space:
+    """Pixels in 0..1, less `mean`, over `std`."""
+    try:
+        zero, unit = np.broadcast_arrays(
+            *(255 * np.ravel(np.asarray(v, float)) for v in (mean, std))
+        )
+    except (TypeError, ValueError):
+        zero = unit = np.empty(0)
+    if len(zero) not in (1, 3) or not ((unit > 0) & (zero <= 255) & np.isfinite(unit + zero)).all():
+        raise InputError(f"mean and std are one number or three on the 0..1 scale: {mean}, {std}")
+    return Space("normalised", tuple(zero.tolist()), tuple(unit.tolist()))

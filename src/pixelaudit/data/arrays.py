@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.data.dataset import Dataset
+from pixelaudit.core.limits import require_modest_archive
+from pixelaudit.data.dataset import Dataset, Numbers
 from pixelaudit.data.labels import with_labels
 
 # The usual names of images and their labels. A test split goes before a training one.
@@ -28,7 +29,7 @@ _DUST = 1e-4
 
 def from_arrays(images: Any, source: str = "the array") -> Dataset:
     array = as_batch(images, source)
-    scale = _scale_to_bytes(array, source)
+    scale = scale_to_bytes(array, source)
 
     def read(index: int) -> Pixels:
         image = array[index]
@@ -36,19 +37,30 @@ def from_arrays(images: Any, source: str = "the array") -> Dataset:
             image if image.dtype == np.uint8 else np.rint(image * scale), np.uint8, order="C"
         )
 
-    return Dataset(source, [str(index) for index in range(len(array))], read, array.shape[-1])
+    return Dataset(source, Numbers(len(array)), read, array.shape[-1])
+
+
+def plain_numbers(values: Any) -> Any:
+    """Tensors may be on a GPU, hold a gradient, or have a type that NumPy lacks."""
+    if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
+        return [plain_numbers(item) for item in values]
+    if not hasattr(values, "detach"):
+        return values
+    return (values.float() if "bfloat" in str(values.dtype) else values).numpy(force=True)
 
 
 def as_batch(images: Any, source: str) -> NDArray[Any]:
     """Numbers as (N, H, W, C), without a copy where they are an array already."""
     try:
-        array = np.asarray(images)
+        array = np.asarray(plain_numbers(images))
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{source} is not one array of images ({one_line(error)})") from error
     if array.size == 0:
         raise InputError(f"{source} holds no images")
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source} holds {array.dtype} values, not pixels")
+    if array.ndim == 3 and hasattr(images, "detach") and len(array) == 3 != array.shape[2]:
+        array = array[None]  # one image, as PyTorch lays it out
     if array.ndim == 3:
         return array[None] if array.shape[-1] in (1, 3) else array[..., None]
     if array.ndim == 4 and array.shape[-1] in (1, 3):
@@ -60,7 +72,7 @@ def as_batch(images: Any, source: str) -> NDArray[Any]:
     )
 
 
-def _scale_to_bytes(array: NDArray[Any], source: str) -> float:
+def scale_to_bytes(array: NDArray[Any], source: str) -> float:
     if array.dtype == np.uint8:
         return 1.0
     low, high = float(array.min()), float(array.max())
@@ -77,8 +89,20 @@ def _scale_to_bytes(array: NDArray[Any], source: str) -> float:
     )
 
 
+def open_npy(path: Path) -> NDArray[Any]:
+    """Mapped, so that only the images in use are in memory."""
+    try:
+        array: NDArray[Any] = np.lib.format.open_memmap(path, "r")
+    except (ValueError, EOFError) as error:
+        raise InputError(
+            f"cannot read {path} as an array of numbers ({one_line(error)})"
+        ) from error
+    return array
+
+
 def from_npz(path: Path) -> Dataset:
     try:
+        require_modest_archive(path)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             images, labels = pick_keys(path, archive.files)
             dataset = from_arrays(archive[images], f"{images!r} in {path}")
@@ -86,7 +110,7 @@ def from_npz(path: Path) -> Dataset:
                 dataset = with_labels(dataset, archive[labels])
     except InputError:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is not a readable .npz file ({one_line(error)})") from error
     return replace(dataset, source=str(path))
 

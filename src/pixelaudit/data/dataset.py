@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,19 @@ from pixelaudit.core.arrays import Ints, Pixels
 
 class UnreadableError(Exception):
     """One image cannot be read; the others may still be."""
+
+
+class Numbers(Sequence[str]):
+    """The names of images that have only their place."""
+
+    def __init__(self, count: int) -> None:
+        self._places = range(count)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        return str(self._places[index])
 
 
 @dataclass(frozen=True)
@@ -24,6 +38,9 @@ class Dataset:
     labels_are_indices: bool = True
     # For images that may differ in size: one's height and width, or None, without decoding it.
     measure: Callable[[int], tuple[int, int] | None] | None = None
+    # For labels that are only known once their image is read, in place of `labels`.
+    read_label: Callable[[int], Any] | None = None
+    notes: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.names)

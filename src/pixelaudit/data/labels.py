@@ -1,6 +1,6 @@
 """Turns the labels that come with data into the model's class indices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +11,13 @@ from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.data.dataset import Dataset
 
+LabelOf = Callable[[int], int]
+
 
 def with_labels(dataset: Dataset, labels: Any) -> Dataset:
     """Accepts indices, one-hot rows or class names."""
-    array = np.atleast_1d(np.asarray(labels))
+    array = np.atleast_1d(labels.numpy(force=True) if hasattr(labels, "detach") else labels)
+    dataset = replace(dataset, read_label=None)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
@@ -35,12 +38,45 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
     return replace(dataset, labels=indices, label_names=None, labels_are_indices=True)
 
 
-def match_labels(dataset: Dataset, classes: Classes) -> tuple[Ints | None, Classes, list[str]]:
+def match_labels(dataset: Dataset, classes: Classes) -> tuple[LabelOf | None, Classes, list[str]]:
     """Each image's class for this model, the classes with the best names known, and notes."""
-    labels, names = dataset.labels, dataset.label_names
+    if dataset.read_label is not None:
+        names = dataset.label_names or ()
+        if not classes.names and len(names) == classes.count:
+            classes = Classes(classes.count, tuple(names))
+        return _as_read(dataset, dataset.read_label, classes), classes, []
+    if dataset.labels is None:
+        return None, classes, []
+    labels, classes, notes = _match_all(dataset, dataset.labels, classes)
+    return labels.item, classes, notes
+
+
+def _as_read(dataset: Dataset, read: Callable[[int], Any], classes: Classes) -> LabelOf:
+    names = dataset.label_names
+    by_name = names is not None and all(map(classes.knows, names))
+    if names is not None and classes.names and not by_name and len(names) != classes.count:
+        unknown = next(name for name in names if not classes.knows(name))
+        raise InputError(f"{dataset.source} has the class {unknown!r}, and the model has not")
+
+    def label_of(index: int) -> int:
+        value = np.ravel(read(index))
+        is_one_hot = len(value) > 1 and np.isin(value, (0, 1)).all() and value.sum() == 1
+        label = (
+            int(value.argmax()) if is_one_hot else value.tolist()[0] if len(value) == 1 else None
+        )
+        if isinstance(label, str):
+            return classes.index(label)
+        if label is None or label % 1:
+            raise InputError(f"item {index} of {dataset.source} has the label {value}, not a class")
+        is_named = names is not None and by_name and 0 <= label < len(names)
+        return classes.index(names[int(label)] if is_named and names else int(label))
+
+    return label_of
+
+
+def _match_all(dataset: Dataset, labels: Ints, classes: Classes) -> tuple[Ints, Classes, list[str]]:
+    names = dataset.label_names
     notes: list[str] = []
-    if labels is None:
-        return None, classes, notes
     if (
         names is not None
         and classes.names

@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.limits import require_modest_archive
 from pixelaudit.core.spaces import PIXEL, SPACES, UNIT, Space
-from pixelaudit.data.arrays import as_batch, pick_keys
+from pixelaudit.data.arrays import as_batch, open_npy, pick_keys
 from pixelaudit.data.dataset import UnreadableError
-from pixelaudit.data.files import images_under, printable, read_image
+from pixelaudit.data.files import read_image
+from pixelaudit.data.folders import images_under, printable
 
 Levels = Pixels | Floats  # (H, W, C) in RGB grey levels, which floats may leave or lie between
 _LISTED = 3
@@ -27,6 +29,7 @@ class Pairs:
     names: Sequence[str]
     read: Callable[[int], tuple[Levels, Levels]]
     space: Space = PIXEL  # the one that the floats came in
+    dust: float = 2e-3  # grey levels that their rounding may add
 
     def __len__(self) -> int:
         return len(self.names)
@@ -65,7 +68,31 @@ def open_pairs(clean: Any, perturbed: Any, space: Space | None = None) -> Pairs:
             return in_colour(a), in_colour(b)
         return a, b
 
-    return Pairs(sides[1 if sides[1].is_folder and not sides[0].is_folder else 0].names, read, own)
+    _require_one_space(read(0), sides[1], order[0])
+    names = sides[1 if sides[1].is_folder and not sides[0].is_folder else 0].names
+    is_half = any(side.array is not None and side.array.dtype == np.float16 for side in sides)
+    return Pairs(names, read, own, 0.13 if is_half else Pairs.dust)
+
+
+def _require_one_space(first: tuple[Levels, Levels], perturbed: _Side, index: int) -> None:
+    """Sets in different units would show faults that the attack does not have."""
+    clean, changed = first
+
+    def distance(levels: Levels) -> float:
+        return float(np.sqrt(np.square(levels - clean.astype(float)).mean()))
+
+    if not perturbed.is_float or not distance(changed) > 32:
+        return
+    # Any flat image comes as close as the clean one's own contrast.
+    close = min(distance(changed) / 4, float(clean.std(axis=(0, 1)).mean()) / 2)
+    values = perturbed.read(index)
+    for space in SPACES.values():
+        fits = len(space.zero) <= values.shape[2]
+        if fits and distance(space.to_levels(values)) < close:
+            raise InputError(
+                f"{perturbed.source} is in the {space.name} space and the clean images are not: "
+                "give both in one space, or the clean ones in 8 bits and the other with --space"
+            )
 
 
 def in_colour(image: Any) -> Levels:
@@ -87,31 +114,34 @@ def _levels(side: _Side, index: int, space: Space) -> tuple[str, Levels]:
 
 def _open(source: Any, label: str) -> _Side:
     if not isinstance(source, str | os.PathLike):
-        # A tensor may be on a GPU, or still hold its gradient.
-        return _from_array(source.numpy(force=True) if hasattr(source, "detach") else source, label)
+        return _from_array(source, label)
     path = Path(source).expanduser()
     try:
         if path.is_dir():
             files = images_under(path)
-            if not files:
-                raise InputError(f"{path} holds no images")
-            names = [printable(file.relative_to(path).as_posix()) for file in files]
-            return _Side(str(path), names, lambda i: read_image(files[i]), is_folder=True)
+            names = list(map(printable, files))
+            return _Side(str(path), names, lambda i: read_image(path / files[i]), is_folder=True)
         if not path.exists():
             raise InputError(f"{path} does not exist")
         if path.suffix.lower() == ".npy":
-            return _from_array(np.lib.format.open_memmap(path, "r"), str(path))
+            return _from_array(open_npy(path), str(path))
         if path.suffix.lower() == ".npz":
+            require_modest_archive(path)
             with np.lib.npyio.NpzFile(path) as archive:  # type: ignore[arg-type]
                 return _from_array(archive[pick_keys(path, archive.files)[0]], str(path))
         return _Side(str(path.parent), [printable(path.name)], lambda _: read_image(path))
     except InputError:
         raise
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         raise InputError(f"cannot read {path} ({one_line(error)})") from error
 
 
 def _from_array(images: Any, source: str) -> _Side:
+    if isinstance(images, np.ndarray) and images.ndim == 3 and len(images) == 3 != images.shape[2]:
+        raise InputError(
+            f"{source} has shape {images.shape}, which could be one colour image or three grey "
+            "ones: give it four dimensions"
+        )
     array = as_batch(images, source)
     return _Side(source, [str(index) for index in range(len(array))], array.__getitem__, array)
 
@@ -172,5 +202,5 @@ def _float_space(clean: _Side, perturbed: _Side, stated: Space | None) -> Space:
     problem = f"is not the {stated.name} space" if stated else "is neither 0..1 nor 0..255"
     raise InputError(
         f"{side.source} runs from {low:.4g} to {high:.4g}, which {problem}: "
-        f"say which it is with --space ({', '.join(SPACES)})"
+        f"say which it is with --space ({', '.join(SPACES)}), or --mean and --std"
     )

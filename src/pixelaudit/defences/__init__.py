@@ -57,6 +57,7 @@ def load_detector(path: str | os.PathLike[str], **models: Classifier) -> Detecto
         settings = json.loads(Path(path).read_bytes())
         threshold = settings.pop("threshold")
         threshold = None if threshold is None else float(threshold)
-        return DETECTORS[settings.pop("detector")](threshold=threshold, **settings, **models)
+        kind = DETECTORS[settings.pop("detector")]
+        return kind(threshold=threshold, **settings, **kind.models_among(models))
     except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
         raise InputError(f"cannot load a detector from {path} ({one_line(error)})") from error

@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
@@ -51,6 +51,11 @@ class Detector:
         if self.threshold is None:
             raise InputError(f"{self.name} has no threshold: fit it on clean images first")
         return self.score(images) > self.threshold
+
+    @classmethod
+    def models_among(cls, models: dict[str, Any]) -> dict[str, Any]:
+        """Those that this kind of detector asks."""
+        return {own.name: models[own.name] for own in fields(cls) if own.name in models}
 
     def as_dict(self) -> dict[str, Any]:
         settings = {k: v for k, v in vars(self).items() if not hasattr(v, "classify")}

@@ -12,6 +12,7 @@ from pydantic import Field
 from scipy import ndimage
 
 from pixelaudit.core.arrays import Floats, Pixels, to_bytes
+from pixelaudit.core.errors import InputError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.settings import Settings
 from pixelaudit.defences.isolation import isolation
@@ -21,6 +22,14 @@ class Defence(Settings):
     """Call it on uint8 images (N, H, W, C)."""
 
     def __call__(self, images: Pixels) -> Pixels:
+        images = np.asarray(images)
+        if images.dtype != np.uint8 or images.ndim != 4 or images.shape[3] not in (1, 3):
+            raise InputError(
+                f"{self.name} takes uint8 images (N, H, W, C), not {images.dtype} {images.shape}"
+            )
+        return self._filter(images)
+
+    def _filter(self, images: Pixels) -> Pixels:
         raise NotImplementedError
 
     def _spelt_out(self) -> dict[str, Any]:
@@ -40,7 +49,7 @@ class BitDepth(Defence):
 
     bits: int = Field(default=5, ge=1, le=7)
 
-    def __call__(self, images: Pixels) -> Pixels:
+    def _filter(self, images: Pixels) -> Pixels:
         step = 255 / (2**self.bits - 1)
         table: Pixels = np.rint(np.rint(np.arange(256) / step) * step).astype(np.uint8)
         return table[images]
@@ -51,7 +60,7 @@ class Median(Defence):
 
     size: int = Field(default=3, ge=2, le=15)
 
-    def __call__(self, images: Pixels) -> Pixels:
+    def _filter(self, images: Pixels) -> Pixels:
         filtered: Pixels = ndimage.median_filter(images, self.size, axes=(1, 2))
         return filtered
 
@@ -66,7 +75,7 @@ class Gaussian(Defence):
 
     sigma: float = Field(default=0.6, gt=0, le=16)
 
-    def __call__(self, images: Pixels) -> Pixels:
+    def _filter(self, images: Pixels) -> Pixels:
         return to_bytes(self._blur(images))
 
     @property
@@ -83,7 +92,7 @@ class Jpeg(Defence):
 
     quality: int = Field(default=75, ge=1, le=100)
 
-    def __call__(self, images: Pixels) -> Pixels:
+    def _filter(self, images: Pixels) -> Pixels:
         return np.stack([self._through(image) for image in images]).reshape(images.shape)
 
     def _through(self, image: Pixels) -> Pixels:
@@ -100,7 +109,7 @@ class Repair(Defence):
 
     above: int = Field(default=10, ge=0, le=441)
 
-    def __call__(self, images: Pixels) -> Pixels:
+    def _filter(self, images: Pixels) -> Pixels:
         levels, nearest = isolation(images)
         return np.where((levels > self.above)[..., None], nearest, images).astype(np.uint8)
 

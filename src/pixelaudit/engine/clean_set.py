@@ -35,7 +35,7 @@ class CleanSet:
     @classmethod
     def of_data(cls, dataset: Dataset, model: Model, seed: int) -> "CleanSet":
         assert model.classes is not None
-        labels, _, _ = match_labels(dataset, model.classes)
+        label_of, _, _ = match_labels(dataset, model.classes)
         framing: Framing = model.framing
         digests = {}
         for index in dataset.sample(_MOST_IMAGES, seed):
@@ -44,7 +44,7 @@ class CleanSet:
             except UnreadableError as error:
                 raise InputError(f"{dataset.names[index]} is {error}") from error
         indices = list(digests)
-        own: Ints | None = None if labels is None else labels[indices]
+        own: Ints | None = None if label_of is None else np.array(list(map(label_of, indices)))
         data = Dataset(
             dataset.source,
             [dataset.names[index] for index in indices],

@@ -4,21 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pixelaudit.attacks.base import Attack
-from pixelaudit.core.arrays import Ints, Pixels
+from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import parse_size
 from pixelaudit.core.resize import frame
 from pixelaudit.data.dataset import Dataset, UnreadableError
-from pixelaudit.data.labels import match_labels
+from pixelaudit.data.labels import LabelOf, match_labels
 from pixelaudit.models import Model
+
+_MEASURED = 256
 
 
 @dataclass(frozen=True)
 class Setup:
     model: Model  # calibrated
     classes: Classes
-    labels: Ints | None
+    dataset: Dataset
+    label_of: LabelOf | None
     first: Pixels  # an image as the model gets it
     notes: list[str]
 
@@ -29,14 +32,14 @@ def prepare(
     original = _first_readable(dataset, indices)
     if model.framing.size is None:
         # Any one image's size would be an arbitrary choice, and the result would hang on it.
-        sizes = dataset.two_sizes(indices)
+        sizes = dataset.two_sizes([*indices[:8], *indices[:: len(indices) // _MEASURED + 1]])
         if len(sizes) > 1:
             found = " and ".join(f"{name} is {h}x{w}" for (h, w), name in sizes.items())
             raise InputError(f"the images differ in size ({found}): give the model's with --size")
-        parse_size(original.shape[:2])
+        dataset = _of_one_size(dataset, parse_size(original.shape[:2]))
     model = calibrate(model, original, dataset.channels)
     assert model.classes is not None
-    labels, classes, notes = match_labels(dataset, model.classes)
+    label_of, classes, notes = match_labels(dataset, model.classes)
     first = frame(original, model.framing)
 
     height, width, channels = first.shape
@@ -56,7 +59,20 @@ def prepare(
         notes += [note for note in attack.notes() if note not in notes]
         if attack.target is not None and attack.target not in ("all", "random"):
             classes.index(attack.target)
-    return Setup(replace(model, classes=classes), classes, labels, first, notes)
+    return Setup(
+        replace(model, classes=classes), classes, dataset, label_of, first, [*dataset.notes, *notes]
+    )
+
+
+def _of_one_size(dataset: Dataset, size: tuple[int, int]) -> Dataset:
+    """Only some images are measured at the start, so that a large set starts at once."""
+
+    def read(index: int) -> Pixels:
+        if (image := dataset.read(index)).shape[:2] != size:
+            raise UnreadableError("of another size than the first: give the model's with --size")
+        return image
+
+    return replace(dataset, read=read)
 
 
 def _first_readable(dataset: Dataset, indices: Sequence[int]) -> Pixels:

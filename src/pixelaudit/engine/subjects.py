@@ -1,16 +1,17 @@
 """Reads the images, and sorts out those that there is no point in attacking."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pixelaudit.core.arrays import Floats, Ints, Pixels
+from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.goal import softmax
 from pixelaudit.core.outcome import Outcome, Sample, Status
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import image_digest
 from pixelaudit.data.dataset import Dataset, UnreadableError
+from pixelaudit.data.labels import LabelOf
 from pixelaudit.engine.job import Subject
 from pixelaudit.engine.verify import Judge
 
@@ -27,14 +28,14 @@ class Unattacked:
 
 
 def subjects(
-    judge: Judge, dataset: Dataset, labels: Ints | None, indices: Sequence[int]
+    judge: Judge, dataset: Dataset, label_of: LabelOf | None, indices: Sequence[int]
 ) -> Iterator[Subject | Unattacked]:
     for start in range(0, len(indices), judge.batch_size):
         images: dict[Sample, Pixels] = {}
         for index in indices[start : start + judge.batch_size]:
-            label = None if labels is None else int(labels[index])
-            sample = Sample(index, dataset.names[index], label)
+            sample = Sample(index, dataset.names[index])
             try:
+                sample = replace(sample, label=None if label_of is None else label_of(index))
                 images[sample] = frame(dataset.read(index), judge.model.framing)
             except UnreadableError as error:
                 yield Unattacked(sample, Status.ERROR, str(error))

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ from pixelaudit.core.errors import InputError, require_choice
 from pixelaudit.core.framing import Framing, parse_size
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import OutputKind
-
-_FORMS = "a model is file.py:factory or timm:NAME, or in Python a module or a callable"
+from pixelaudit.models.preprocessing import preset as preset_values
+from pixelaudit.models.request import Layout, Loaded, Serving, Wanted
+from pixelaudit.models.runtime import Runtime, wrap_runtime
+from pixelaudit.models.sources import FORMS, HUBS, URLS, from_object, from_text
 
 
 class _AlreadyLoadedError(InputError):
@@ -33,74 +35,97 @@ def load_model(
     std: float | Sequence[float] | None = None,
     scale: float | None = None,
     bgr: bool = False,
+    preset: str | None = None,
+    layout: Layout | None = None,
     weights: str | os.PathLike[str] | None = None,
     classes: Sequence[str] | None = None,
     output: OutputKind | None = None,
     device: str = "auto",
+    trust: bool = False,
+    timeout: float = Serving.timeout,
+    retries: int = Serving.retries,
+    rate_limit: float | None = None,
+    max_batch: int = Serving.max_batch,
 ) -> Model:
-    """Wrap a `torch.nn.Module`, a plain callable, "file.py:factory" or "timm:NAME".
+    """Wrap a module, a Keras model, a plain callable, or a name, file or URL as the command takes.
 
-    A module gets NCHW floats: pixels on the scale 0..`scale` (1 unless given), in BGR order if
-    `bgr`, less `mean`, over `std`. A plain callable gets uint8 (N, H, W, C) and returns scores.
-    `size` is (height, width); it and `channels` default to those of the data.
+    A network gets floats: pixels on the scale 0..`scale` (1 unless given), in BGR order if `bgr`,
+    less `mean`, over `std`; `preset` is caffe, tf or torch in their place. A plain callable gets
+    uint8 (N, H, W, C) and returns scores. `size` is (height, width); it and `channels` default to
+    the model's own, or else to the data's. `trust` lets a model's file run code. The last four
+    options are for a URL.
     """
     if channels not in (None, 1, 3):
         raise InputError(f"channels must be 1 or 3, not {channels!r}")
-    if output is not None:
-        require_choice("output", output, OutputKind)
-    framing = Framing(None if size is None else parse_size(size), channels)
+    for option, value, choices in (("output", output, OutputKind), ("layout", layout, Layout)):
+        if value is not None:
+            require_choice(option, value, choices)
     given = {"mean": mean, "std": std, "scale": scale, "bgr": bgr or None}
-    preprocessing = {name: value for name, value in given.items() if value is not None}
+    given = {option: value for option, value in given.items() if value is not None}
+    if preset is not None and given:
+        raise InputError(f"a preset sets {', '.join(given)} itself: give one or the other")
+    given = given if preset is None else preset_values(preset)
+    framing = Framing(None if size is None else parse_size(size), channels)
+    serving = Serving(timeout, retries, rate_limit, max_batch)
+    wanted = Wanted(framing, layout, weights, classes, trust, serving)
 
     is_ours = isinstance(source, str | os.PathLike)
     name = os.fspath(source) if is_ours else getattr(source, "__name__", type(source).__name__)
-    known_classes = None
-    if is_ours and name.startswith("timm:"):
-        from pixelaudit.models.timm_hub import load_timm
+    loaded = from_text(name, wanted) if is_ours else from_object(source, name, wanted)
+    if isinstance(ready := loaded.network, Model):
+        ready = replace(ready, name=name, source=_origin(name)) if is_ours else ready
+        if given or size or channels or layout or weights or classes or output:
+            raise _AlreadyLoadedError(ready)
+        return ready
 
-        source, framing, own, known_classes = load_timm(
-            name.removeprefix("timm:"), framing, weights
-        )
-        preprocessing = own | preprocessing
-    elif is_ours:
-        from pixelaudit.models.factory import call_factory
-
-        source = call_factory(name, _FORMS)
-    if isinstance(source, Model):
-        loaded = replace(source, name=name, source=_origin(name)) if is_ours else source
-        if preprocessing or size or channels or weights or classes or output:
-            raise _AlreadyLoadedError(loaded)
-        return loaded
-    if classes is not None:
-        known_classes = Classes(len(classes), tuple(map(str, classes)))
-
-    # Without torch loaded there can be no module, and a callable need not wait for its import.
-    if "torch" in sys.modules and isinstance(source, sys.modules["torch"].nn.Module):
-        from pixelaudit.models.torch_module import wrap_module
-
-        pending = None if name.startswith("timm:") else weights
-        model = wrap_module(source, name, framing, preprocessing, pending, device, is_ours)
-    elif isinstance(source, type) or not callable(source):
-        raise InputError(f"{name} gives {source!r:.60}, which is not a model; {_FORMS}")
-    elif preprocessing or weights is not None:
-        raise InputError(
-            f"{name} is a plain callable, which gets raw uint8 pixels: "
-            f"{', '.join(preprocessing) or 'weights'} would be ignored"
-        )
-    else:
-        model = Model(source, name, framing)
+    model = _wrap(loaded, name, given, None if loaded.has_weights else weights, device, is_ours)
     settings = {**model.settings, **({"weights": os.fspath(weights)} if weights else {})}
     again: dict[str, Any] = {}
     if is_ours:
-        stated = {key: settings[key] for key in given if given[key] is not None}
-        again = {"size": framing.size if size else None, "channels": channels, "output": output}
-        again |= _origin(name) | stated | {"weights": weights and _absolute(weights)}
-    return replace(model, classes=known_classes, output=output, settings=settings, source=again)
+        again = {"size": framing.size, "channels": channels, "output": output, "layout": layout}
+        again |= {option: settings[option] for option in given if option in settings}
+        again |= _origin(name) | {"weights": weights and _absolute(weights)}
+    known = loaded.classes if classes is None else Classes(len(classes), tuple(map(str, classes)))
+    return replace(model, classes=known, output=output, settings=settings, source=again)
+
+
+def _wrap(
+    loaded: Loaded,
+    name: str,
+    given: Mapping[str, Any],
+    weights: str | os.PathLike[str] | None,
+    device: str,
+    is_ours: bool,
+) -> Model:
+    network, preprocessing = loaded.network, {**loaded.preprocessing, **given}
+    # Without torch loaded there can be no module, and a callable need not wait for its import.
+    if "torch" in sys.modules and isinstance(network, sys.modules["torch"].nn.Module):
+        from pixelaudit.models.torch_module import wrap_module
+
+        return wrap_module(loaded, name, preprocessing, weights, device, is_ours)
+    if isinstance(network, Runtime):
+        if weights is not None or device not in ("auto", "cpu"):
+            raise InputError(f"{name} runs outside PyTorch, so it takes no weights and no device")
+        return wrap_runtime(network, name, preprocessing)
+    if isinstance(network, type) or not callable(network):
+        raise InputError(f"{name} gives {network!r:.60}, which is not a model; {FORMS}")
+    if ignored := [
+        *preprocessing,
+        *["weights"] * (weights is not None),
+        *["layout"] * (loaded.layout == "nchw"),
+    ]:
+        raise InputError(
+            f"{name} is a plain callable, which gets raw uint8 pixels: "
+            f"{', '.join(ignored)} would be ignored"
+        )
+    return Model(network, name, loaded.framing)
 
 
 def _origin(name: str) -> dict[str, Any]:
     file, _, factory = name.rpartition(":")
-    return {"source": f"{_absolute(file)}:{factory}" if file.endswith(".py") else name}
+    if name.startswith((*HUBS, *URLS)):
+        return {"source": name}
+    return {"source": f"{_absolute(file)}:{factory}" if file.endswith(".py") else _absolute(name)}
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
@@ -112,17 +137,19 @@ def as_model(source: Any) -> Model:
 
 
 def load_models(sources: Sequence[str], **options: Any) -> list[Model]:
-    """Among several, one that brings its own preprocessing takes only the `device` option."""
+    """Among several, one that brings its own preprocessing takes only `device` and `trust`."""
     if len(sources) == 1:
         return [load_model(sources[0], **options)]
     if options.get("weights"):
         raise InputError("one weights file cannot serve several models: give them one at a time")
     models = []
     for source in sources:
+        general: dict[str, Any] = {
+            option: options[option] for option in ("device", "trust") if option in options
+        }
         try:
-            is_own = source.startswith("timm:")
             models.append(
-                load_model(source, **({"device": options["device"]} if is_own else options))
+                load_model(source, **(general if source.startswith(tuple(HUBS)) else options))
             )
         except _AlreadyLoadedError as loaded:
             models.append(loaded.model)

@@ -1,21 +1,21 @@
 """`timm:NAME`, with the preprocessing and class names that its authors published."""
 
-import os
 from typing import Any
 
 import timm
 import torch
-from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_config
+from timm.data import infer_imagenet_subset, resolve_model_data_config
 
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.framing import Framing
+from pixelaudit.models.imagenet import imagenet_classes
+from pixelaudit.models.request import Loaded, Wanted
 from pixelaudit.models.weights import load_weights
 
 
-def load_timm(
-    name: str, stated: Framing, weights: str | os.PathLike[str] | None
-) -> tuple[torch.nn.Module, Framing, dict[str, Any], Classes | None]:
+def load(text: str, wanted: Wanted) -> Loaded:
+    name, stated, weights = text.removeprefix("timm:"), wanted.framing, wanted.weights
     try:
         # Building a model initialises it at random, which must not move the caller's generator.
         with torch.random.fork_rng(devices=[]):
@@ -33,7 +33,8 @@ def load_timm(
         crop_fraction=config["crop_pct"],
         interpolation=config["interpolation"],
     )
-    return module, framing, {"mean": config["mean"], "std": config["std"]}, _classes(module)
+    preprocessing = {"mean": config["mean"], "std": config["std"]}
+    return Loaded(module, framing, preprocessing, _classes(module), has_weights=True)
 
 
 def _classes(module: Any) -> Classes | None:
@@ -41,11 +42,4 @@ def _classes(module: Any) -> Classes | None:
         return Classes(len(names), tuple(map(str, names)))
     if (subset := infer_imagenet_subset(module)) is None:
         return None
-    info = ImageNetInfo(subset)
-    ids = info.label_names()
-    lemmas = [info.label_name_to_description(wordnet_id) for wordnet_id in ids]
-    return Classes(
-        len(ids),
-        names=tuple(lemma.split(", ")[0] for lemma in lemmas),
-        aliases=tuple((i, lemma, *lemma.split(", ")) for i, lemma in zip(ids, lemmas, strict=True)),
-    )
+    return imagenet_classes(subset)

@@ -8,23 +8,24 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import InputError
-from pixelaudit.core.framing import Framing
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import unwrap
+from pixelaudit.models.preprocessing import Preprocessing
+from pixelaudit.models.request import Loaded
 from pixelaudit.models.weights import load_weights
 
 
 class TorchBackend:
     @torch.inference_mode(False)  # constants made in that mode would block gradients
     def __init__(
-        self, module: torch.nn.Module, mean: list[float], std: list[float], scale: float, bgr: bool
+        self, module: torch.nn.Module, preprocessing: Preprocessing, channels_last: bool
     ) -> None:
-        self.module, self._scale, self._bgr = module, scale, bgr
+        mean, std, self._scale, self._bgr = preprocessing
+        self.module, self._is_nhwc = module, channels_last
         # An empty tensor with the dtype and device that the module computes in.
         self.like = next(
             (t for t in _tensors(module) if t.is_floating_point()), torch.empty(0)
@@ -38,7 +39,9 @@ class TorchBackend:
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         """Preprocessing and module together. Call it within `evaluating`."""
         inputs = (pixels.flip(1) if self._bgr else pixels) / (255 / self._scale)
-        scores: torch.Tensor = unwrap(self.module((inputs - self._mean) / self._std))
+        inputs = (inputs - self._mean) / self._std
+        inputs = inputs.permute(0, 2, 3, 1).contiguous() if self._is_nhwc else inputs
+        scores: torch.Tensor = unwrap(self.module(inputs))
         return scores
 
     @contextmanager
@@ -90,15 +93,15 @@ def true_float32(device: torch.device) -> Iterator[None]:
 
 
 def wrap_module(
-    module: torch.nn.Module,
+    loaded: Loaded,
     name: str,
-    framing: Framing,
     preprocessing: Mapping[str, Any],
     weights: str | os.PathLike[str] | None,
     device: str,
     is_ours: bool,
 ) -> Model:
     """`is_ours` says that we built the module. Anyone else's is copied before it is changed."""
+    module, framing = loaded.network, loaded.framing
     target = _device(device, is_ours)
     moves = target is not None and any(t.device != target for t in _tensors(module))
     if not is_ours and (moves or weights is not None):
@@ -110,17 +113,11 @@ def wrap_module(
     if is_ours:
         module.eval()
 
-    scale, bgr = float(preprocessing.get("scale", 1)), bool(preprocessing.get("bgr"))
-    mean = _per_channel("mean", preprocessing.get("mean", 0), framing.channels)
-    std = _per_channel("std", preprocessing.get("std", 1), framing.channels)
-    if min(std) <= 0 or not 0 < scale < np.inf:
-        raise InputError("std and scale must be above zero")
-    if "scale" not in preprocessing and max(mean) > 1:
-        raise InputError(f"mean {mean} is not on the 0..1 scale; for 0..255, add --scale 255")
-    if max(len(mean), len(std)) == 3:
+    checked = Preprocessing.checked(preprocessing, framing.channels)
+    if checked.needs_colour:
         framing = replace(framing, channels=3)
-    backend = TorchBackend(module, mean, std, scale, bgr)
-    settings = {"mean": mean, "std": std, "scale": scale, "bgr": bgr}
+    backend = TorchBackend(module, checked, channels_last=loaded.layout == "nhwc")
+    settings = checked._asdict() | ({"layout": "nhwc"} if loaded.layout == "nhwc" else {})
     return Model(backend, name, framing, settings=settings | {"device": str(backend.like.device)})
 
 
@@ -135,14 +132,3 @@ def _device(device: str, is_ours: bool) -> torch.device | None:
     if int(number or 0) >= torch.cuda.device_count():
         raise InputError(f"there is no {device} device here")
     return torch.device("cuda", int(number) if number else torch.cuda.current_device())
-
-
-def _per_channel(name: str, given: Any, channels: int | None) -> list[float]:
-    try:
-        values = np.asarray(given, dtype=float).ravel()
-    except (TypeError, ValueError):
-        values = np.empty(0)
-    if len(values) not in (1, channels or 3) or not np.isfinite(values).all():
-        wanted = "one number" if channels == 1 else "one number or three"
-        raise InputError(f"{name} must be {wanted}, not {given!r}")
-    return [float(value) for value in values]

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.limits import require_modest_archive
 
 # Where training checkpoints usually keep the weights.
 _NESTS = ("state_dict", "model_state_dict", "model", "net")
@@ -35,6 +36,7 @@ def load_weights(module: torch.nn.Module, weights: str | os.PathLike[str]) -> No
 def _read(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path} does not exist")
+    require_modest_archive(path)
     try:
         if path.suffix == ".safetensors":
             return load_file(path)

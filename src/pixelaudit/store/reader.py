@@ -84,6 +84,11 @@ class RunReader:
                 history=tuple(json.loads(history)),
             )
 
+    def attacks_called(self, name: object) -> list[str]:
+        """The run's attack with this text form; failing that, all with this name."""
+        texts = [record.text for record in self.attacks]
+        return [str(name)] if str(name) in texts else [t for t in texts if t.split(":")[0] == name]
+
     def errors(self, limit: int) -> list[tuple[Any, ...]]:
         """The names of the first images that ended in an error, each with the reason."""
         query = (

@@ -1,0 +1,73 @@
+"""A `torch.export` archive, `.pt2`."""
+
+from typing import Any
+
+import torch
+
+from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.limits import require_modest_archive
+from pixelaudit.models.outputs import unwrap
+from pixelaudit.models.request import Loaded, Wanted, existing_file
+from pixelaudit.models.signature import Signature, read_signature
+
+
+def load(text: str, wanted: Wanted) -> Loaded:
+    path = existing_file(text)
+    if not wanted.trust:
+        raise InputError(f"loading {path} can run code that is in it: add --trust if it is yours")
+    require_modest_archive(path)
+    try:
+        program = torch.export.load(path)
+        module = program.module(check_guards=False)
+        module.validate_inputs = False  # type: ignore[assignment]
+    except Exception as error:
+        raise InputError(
+            f"{path} is not a readable torch.export archive ({one_line(error)})"
+        ) from error
+    names = program.graph_signature.user_inputs
+    inputs = [node.meta["val"] for node in program.graph.nodes if node.name in names]
+    if len(inputs) != 1 or not inputs[0].is_floating_point():
+        raise InputError(f"{path} must take one tensor of floats")
+    signature = read_signature(text, inputs[0].shape, wanted)
+    return Loaded(_Frozen(module, signature), signature.framing, layout=signature.layout)
+
+
+class _Frozen(torch.nn.Module):
+    """An exported graph has no modes, and its batch size may be written into it."""
+
+    def __init__(self, graph: torch.nn.Module, signature: Signature) -> None:
+        super().__init__()
+        self.graph, self._signature = graph, signature
+        self._takes_any_batch = None if signature.batch else True
+        for part in self.modules():
+            part.training = False
+
+    def train(self, mode: bool = True) -> "_Frozen":
+        return self
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if self._takes_any_batch is None:
+            self._takes_any_batch = self._batch_is_free(images[0])
+        return self._call(images) if self._takes_any_batch else self._in_parts(images)
+
+    def _batch_is_free(self, image: torch.Tensor) -> bool:
+        """Most graphs fix the size only in their declaration, and are far faster without it."""
+        count = (self._signature.batch or 1) + 1
+        images = torch.stack(
+            [image.detach() * (1 - index / count) + index for index in range(count)]
+        )
+        try:
+            return torch.allclose(self._call(images), self._in_parts(images), rtol=1e-3, atol=1e-4)
+        except (RuntimeError, ValueError):
+            return False
+
+    def _in_parts(self, images: torch.Tensor) -> torch.Tensor:
+        size = self._signature.batch or 1
+        padded = torch.cat([images, images[[0] * (-len(images) % size)]])
+        return torch.cat([self._call(part) for part in torch.split(padded, size)])[: len(images)]
+
+    def _call(self, images: torch.Tensor) -> torch.Tensor:
+        shaped = images.reshape(self._signature.shape_for(images.shape))
+        scores: Any = unwrap(self.graph(images if self._signature.form == "images" else shaped))
+        rows: torch.Tensor = scores.reshape(len(images), -1)
+        return rows

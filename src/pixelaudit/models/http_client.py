@@ -1,0 +1,113 @@
+"""Calls to a model server: bounded in time, size, rate and retries, with the token kept secret."""
+
+import os
+import re
+import threading
+import time
+import weakref
+from typing import Any
+
+import httpx
+import orjson
+
+from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.models.request import Serving
+
+TOKEN_VARIABLE = "PIXELAUDIT_TOKEN"
+MAX_REPLY_BYTES = 64 * 2**20
+_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.25, 8, 60
+_PASSING = (408, 429, 502, 503, 504)
+# A server that is starting again says that it has no such model, or that it is not ready.
+_WHILE_RESTARTING = (400, 404, 500)
+
+
+class _PassingError(Exception):
+    def __init__(self, message: str, wait: float = 0) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+class Client:
+    def __init__(self, url: httpx.URL, serving: Serving, trust: bool) -> None:
+        self._serving, self._token = serving, os.environ.get(TOKEN_VARIABLE, "").strip()
+        is_local = url.host in ("localhost", "127.0.0.1", "::1")
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        if self._token:
+            if not re.fullmatch("[!-~]+", self._token):
+                raise InputError(f"{TOKEN_VARIABLE} must be the token alone, without spaces")
+            if url.scheme != "https" and not (is_local or trust):
+                raise InputError(
+                    f"{TOKEN_VARIABLE} would reach {url.host} unencrypted: use https, or --trust"
+                )
+            headers["Authorization"] = f"Bearer {self._token}"
+        self._http = httpx.Client(headers=headers, timeout=serving.timeout, trust_env=not is_local)
+        weakref.finalize(self, self._http.close)
+        self._lock, self._next_start = threading.Lock(), 0.0
+        self._has_answered = False
+
+    def ask(self, url: str, body: Any = None) -> Any:
+        """GET, or POST `body`. Raises `ModelError`."""
+        content = None if body is None else orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
+        # A server that has never answered is more likely a wrong address than a restart.
+        tries = 1 + min(self._serving.retries, self._serving.retries if self._has_answered else 2)
+        for attempt in range(tries):
+            try:
+                reply = self._once(url, content)
+            except _PassingError as error:
+                problem = str(error)
+                if attempt + 1 < tries:
+                    time.sleep(max(min(_FIRST_WAIT * 2**attempt, _LONGEST_WAIT), error.wait))
+            else:
+                self._has_answered |= body is not None
+                return reply
+        raise ModelError(f"{problem}, in {tries} tries")
+
+    def _once(self, url: str, content: bytes | None) -> Any:
+        self._wait_for_turn()
+        try:
+            with self._http.stream("POST" if content else "GET", url, content=content) as response:
+                reply = self._read(response)
+        except httpx.HTTPError as error:
+            raise _PassingError(f"no answer ({self._said(one_line(error, 10**6))})") from None
+        if (status := response.status_code) == 200:
+            try:
+                return orjson.loads(reply)
+            except orjson.JSONDecodeError:
+                raise ModelError(f"its reply is not JSON: {self._said(reply)}") from None
+        problem = f"HTTP {status}: {self._said(reply)}"
+        if status in _PASSING or (self._has_answered and status in _WHILE_RESTARTING):
+            asked = response.headers.get("Retry-After", "")
+            raise _PassingError(
+                problem, min(int(asked), _LONGEST_ASKED_WAIT) if asked.isdecimal() else 0
+            )
+        hints = {
+            401: f"; set {TOKEN_VARIABLE}",
+            403: f"; check {TOKEN_VARIABLE}",
+            413: "; lower --max-batch",
+        }
+        raise ModelError(problem + hints.get(status, ""))
+
+    def _read(self, response: httpx.Response) -> bytearray:
+        """Raw bytes: nothing is expanded, and a reply that drips in has its time limit too."""
+        reply, deadline = bytearray(), time.monotonic() + self._serving.timeout
+        for chunk in response.iter_raw():
+            reply += chunk
+            if len(reply) > MAX_REPLY_BYTES:
+                raise ModelError(f"its reply is past the limit of {MAX_REPLY_BYTES >> 20} MiB")
+            if time.monotonic() > deadline:
+                raise _PassingError("its reply was too slow")
+        return reply
+
+    def _wait_for_turn(self) -> None:
+        if self._serving.rate_limit:
+            with self._lock:
+                time.sleep(max(self._next_start - time.monotonic(), 0))
+                self._next_start = time.monotonic() + 1 / self._serving.rate_limit
+
+    def _said(self, text: str | bytearray) -> str:
+        """Servers echo headers in their errors, whole or escaped, so each run of the token goes."""
+        text = text if isinstance(text, str) else text[:8192].decode(errors="replace")
+        pieces = [self._token, *re.findall(r"\w{6,}", self._token)]
+        for piece in filter(None, pieces):
+            text = text.replace(piece, "***")
+        return " ".join(text.split())[:160]

@@ -1,0 +1,89 @@
+"""A model outside PyTorch that takes one array: an ONNX session, a server, or Keras elsewhere."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.errors import InputError
+from pixelaudit.models.model import Model
+from pixelaudit.models.preprocessing import Preprocessing
+from pixelaudit.models.signature import Signature
+
+
+@dataclass(frozen=True)
+class Runtime:
+    run: Callable[[NDArray[Any]], NDArray[Any]]
+    signature: Signature
+    dtype: np.dtype[Any]
+    workers: int = 1  # calls at once
+    max_batch: int | None = None
+
+
+class RuntimeBackend:
+    def __init__(self, runtime: Runtime, preprocessing: Preprocessing) -> None:
+        self._runtime, self._bgr = runtime, preprocessing.bgr
+        mean, std = np.array(preprocessing.mean), np.array(preprocessing.std)
+        self._gain, self._offset = preprocessing.scale / 255 / std, -mean / std
+        self._pool = ThreadPoolExecutor(runtime.workers)
+
+    def __call__(self, images: Pixels) -> NDArray[Any]:
+        runtime = self._runtime
+        size = runtime.signature.batch or runtime.max_batch or len(images)
+        calls = -(-len(images) // size)
+        share = size * -(-calls // runtime.workers)
+        if share >= len(images):
+            return self._in_turn(images, size)
+        shares = [images[start : start + share] for start in range(0, len(images), share)]
+        return np.concatenate(list(self._pool.map(self._in_turn, shares, [size] * len(shares))))
+
+    def _in_turn(self, images: Pixels, size: int) -> NDArray[Any]:
+        run, signature, count = self._runtime.run, self._runtime.signature, len(images)
+        if signature.batch and count % size:
+            images = np.resize(images, (count + -count % size, *images.shape[1:]))
+        inputs = self._inputs(images)
+        parts = (inputs[start : start + size] for start in range(0, len(inputs), size))
+        rows = [run(p.reshape(signature.shape_for(p.shape))).reshape(len(p), -1) for p in parts]
+        return np.concatenate(rows)[:count]
+
+    def _inputs(self, images: Pixels) -> NDArray[Any]:
+        dtype, is_planar = self._runtime.dtype, self._runtime.signature.layout == "nchw"
+        images = images[..., ::-1] if self._bgr else images
+        laid_out = images.transpose(0, 3, 1, 2) if is_planar else images
+        if dtype.kind != "f":
+            return np.ascontiguousarray(laid_out, dtype)
+        values = np.ascontiguousarray(laid_out, np.result_type(dtype, np.float32))
+        # Whole rows at a time: NumPy is slow along an axis of three.
+        rows = values.reshape(*values.shape[:2], -1)
+        _, _, width, channels = images.shape
+        for apply, constants in ((np.multiply, self._gain), (np.add, self._offset)):
+            each = np.broadcast_to(constants, channels).astype(values.dtype)
+            apply(rows, each[:, None] if is_planar else np.tile(each, width), out=rows)
+        return values.astype(dtype, copy=False)
+
+
+def wrap_runtime(runtime: Runtime, name: str, given: Mapping[str, Any]) -> Model:
+    framing = runtime.signature.framing
+    settings = {"layout": runtime.signature.layout, "dtype": runtime.dtype.name}
+    preprocessing = Preprocessing.checked(given, framing.channels)
+    if runtime.dtype.kind == "f":
+        settings |= preprocessing._asdict()
+    elif runtime.dtype == np.int8 or runtime.dtype.kind not in "iu":
+        raise InputError(f"{name} takes {runtime.dtype} values, and not floats or grey levels")
+    elif preprocessing.mean != [0] or preprocessing.std != [1] or given.get("scale", 255) != 255:
+        raise InputError(f"{name} takes raw {runtime.dtype} pixels: drop mean, std and scale")
+    if preprocessing.needs_colour:
+        framing = replace(framing, channels=3)
+    return Model(RuntimeBackend(runtime, preprocessing), name, framing, settings=settings)
+
+
+def scores_among(name: str, floats: list[str]) -> str:
+    """Which of a model's float outputs holds the class scores."""
+    likely = [o for word in ("logit", "prob", "score") for o in floats if word in o.lower()]
+    if not floats:
+        raise InputError(f"{name} has no output of floats, and so no scores for its classes")
+    return (likely or floats)[0]
