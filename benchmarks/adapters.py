@@ -120,9 +120,8 @@ if __name__ == "__main__":
         [model.raw(np.stack([frame(i, model.framing) for i in p])) for p in parts]
     )
     same = (ours.argmax(1) == theirs.argmax(1)).sum()
-    print(
-        f"{arguments.source}: {same} of {len(images)} the same, within {abs(ours - theirs).max():.0e}"
-    )
+    error = abs(ours - theirs).max()
+    print(f"{arguments.source}: {same} of {len(images)} the same, within {error:.0e}")
 
     four = np.stack([frame(image, model.framing) for image in images[:4]])
     ready = prepare(parts[0])
@@ -135,6 +134,6 @@ if __name__ == "__main__":
     speed = 4 * arguments.queries / whole.seconds
     steady = 4 * arguments.queries / (whole.seconds - start_up.seconds)
     print(
-        f"  {speed:,.1f} queries/s against {plain:,.1f}: {speed / plain:.2f}x; "
-        f"{steady / plain:.2f}x after {start_up.seconds:.1f} s of start-up ({whole.evaluator})"
+        f"  {speed:,.1f} queries/s against {plain:,.1f}: {speed / plain:.2f}x;"
+        f" {steady / plain:.2f}x after {start_up.seconds:.1f} s of start-up ({whole.evaluator})"
     )

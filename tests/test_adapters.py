@@ -19,6 +19,7 @@ from toys import audit, facts, noise, probes, score, small_cnn
 import pixelaudit as pa
 from pixelaudit.core import limits
 from pixelaudit.engine.evaluators import ScoringOptions, choose_scoring
+from pixelaudit.models.runtime import scores_among
 
 IMAGES = noise(7, 4, 5)
 WEIGHTS = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
@@ -161,7 +162,10 @@ def test_keras_files_have_keras_s_answers_a_cone_and_gradients(keras, preset, su
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_keras_model_that_rescales_for_itself_gets_grey_levels(keras):
-    net, images = keras_cnn(keras, keras.layers.Rescaling(1 / 255)), noise(2, 24, 20)
+    net, images = (
+        keras_cnn(keras, keras.Sequential([keras.layers.Rescaling(1 / 255)])),
+        noise(2, 24, 20),
+    )
     np.testing.assert_allclose(
         pa.load_model(net).raw(images), net.predict_on_batch(images), atol=1e-5
     )
@@ -194,6 +198,19 @@ def test_an_exported_program_needs_trust_and_then_matches_its_module(batch, tmp_
     )
     assert facts(result.outcomes) == facts(audit(small_cnn(), noise(4), attacks=attacks).outcomes)
     assert result.info.evaluator == ("dense" if batch == "built in" else "cone")
+
+
+@pytest.mark.parametrize("layer", [1, 3], ids=["batch norm", "dropout"])
+def test_a_program_exported_in_training_mode_is_refused(layer, tmp_path):
+    net = small_cnn()
+    net[layer].train()
+    torch.export.save(torch.export.export(net, (torch.rand(2, 3, 12, 12),)), tmp_path / "net.pt2")
+    with pytest.raises(pa.InputError, match="training mode"):
+        pa.load_model(tmp_path / "net.pt2", trust=True)
+
+
+def test_an_auxiliary_head_is_not_the_answer():
+    assert scores_among("net", ["aux_logits", "output"]) == "output"
 
 
 def test_torchvision_has_its_own_preprocessing_and_names(tmp_path, monkeypatch):

@@ -51,6 +51,7 @@ def folder(tmp_path):
         "file,label\n1.png,2\ncafé.png,0\ndeep/c d.png,1\n",
         "deep\\c d.png\t1\n1.PNG\t2\ncafe\u0301.png\t0",
         "My photos, March\n\nLABEL ; File\n;\n2,0 ; 1.png\n0; café.png\n1;c d.png\n;\n",
+        "1.png,2.000e+00\ncafé.png,\uff10\nc\xa0d.png,1.0",
         "sep=;\nid;Class;seen\n1;Sea_cow;2\ncafé;ant;0\nc d;bee;0\n",
         ',path,label\n0,"/data/set/1.png",2\n1,./café.png,0\n,path,label\n2,set/deep/c d.png,1\n',
     ],
@@ -82,6 +83,11 @@ def test_numbered_files_are_not_mixed_up_with_their_labels(
     [
         ("gone.png,1\n1.png,0\ncafé.png,2", "line 1: there is no image 'gone.png'"),
         ("1.png,0\ncafé.png,\n", "line 2: café.png has no label"),
+        ("1.png,0\ncafé.png,#N/A", "line 2: café.png has no label"),
+        ("1.png,0\ncafé.png,about 2\nc d.png,1", "line 2: 'about 2' is not an index"),
+        ("1.png;1.000", "in thousands"),
+        ("1.png,0.5", "not a whole number"),
+        ('1.png,"1,200"', "from 1200 to 1200"),
         ("1.png,0\n1.png,2\n", "both 0 and 2"),
         ("file,a,b\n1.png,0,2\n", "put the heading 'label'"),
         ("1.png\ncafé.png\n", "needs a column"),
@@ -249,3 +255,45 @@ def test_accuracy_near_chance_stops_the_run_with_the_likely_cause(spoil, options
         audit(model, images, spoil(labels), attack, allow_chance=True)
     )
     assert audit(Grey(), images, labels, attack).summary().clean_accuracy.count == 60
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (",filename,label\n0,2.png,1\n1,0.png,2\n2,1.png,0", {2: 1, 0: 2, 1: 0}),
+        (",id,label\n0,2,1\n1,0,2\n2,1,0", {2: 1, 0: 2, 1: 0}),
+        ("2,1\n0,2\n1,0", "two columns"),
+        ("id,label\n7,1\n0,2\n1,2", "line 2: there is no image '7'"),
+        ("file,label,fold\n0.png,,1\n1.png,,2", "0.png has no label"),
+        ("0.png,1\ndog/1.png,0", "no image 'dog/1.png'"),
+    ],
+)
+def test_other_columns_and_folders_are_not_mistaken_for_the_right_ones(text, expected, tmp_path):
+    (tmp_path / "t.csv").write_text(text)
+    read = partial(
+        read_label_table, tmp_path / "t.csv", [f"cat/{n}.png" for n in range(3)], [".png"]
+    )
+    if isinstance(expected, dict):
+        assert read() == expected
+    else:
+        with pytest.raises(pa.InputError, match=expected):
+            read()
+
+
+def test_names_in_another_order_are_never_read_as_indices(tmp_path):
+    write_parquet(tmp_path / "a.parquet", IMAGES, label=[0, 1, 2])
+    assert labels_in(tmp_path / "a.parquet", classes=["ant", "bee", "manatee"]) == [0, 1, 2]
+    with pytest.raises(pa.InputError, match="no class 'sea cow'"):
+        labels_in(tmp_path / "a.parquet", classes=["bee", "ant", "manatee"])
+    write_parquet(tmp_path / "a.parquet", IMAGES, class_id=np.eye(3)[[2, 0, 1]].tolist())
+    assert labels_in(tmp_path / "a.parquet") == [2, 0, 1]
+
+
+def test_a_dataset_of_numbered_folders_is_labelled_as_its_path_is(tmp_path):
+    for name in "02":
+        (tmp_path / name).mkdir()
+        Image.fromarray(IMAGES[0]).save(tmp_path / name / "a.png")
+    inner = torch.utils.data.Subset(datasets.ImageFolder(tmp_path), [0, 1])
+    assert labels_in(torch.utils.data.ConcatDataset([inner])) == labels_in(tmp_path) == [0, 2]
+    with pytest.raises(pa.InputError, match="in a CSV"):
+        open_data(tmp_path, "labels.npy")

@@ -192,7 +192,7 @@ def test_the_token_reaches_no_file_and_no_output(mock, tmp_path, capsys, caplog)
     np.save(tmp_path / "x.npy", noise(2, 4, 5))
     command = ["run", mock.url, str(tmp_path / "x.npy"), "-a", "corners", "--json", "--out"]
     assert main([*command, str(tmp_path / "whole")]) == 0
-    mock.faults += [None] * 5 + [says(403)] * 2
+    mock.faults += [None] * 5 + [says(422)] * 2
     assert main([*command, str(tmp_path / "broken")]) == 3
     assert main(["defend", str(tmp_path / "whole")]) == 2
     assert main(["run", mock.url.replace("//", f"//me:{TOKEN}@"), command[2]]) == 2

@@ -33,9 +33,7 @@ def _past_the_turn(node: Node) -> Node:
     args = inner.args
     if node.name == "mean" and sorted(dim % 4 for dim in args.get("dim") or []) == [1, 2]:
         args["dim"] = [2, 3]
-    elif node.name == "cat" and node.inputs == node.args["tensors"]:
-        args["dim"] = _TO_LAST[args["dim"]]
-    elif node.name == "slice" and node.inputs == [node.first]:
+    elif node.name in ("cat", "slice") and node.inputs == node.args.get("tensors", [node.first]):
         args["dim"] = _TO_LAST[args["dim"]]
     elif (
         node.name == "matmul"

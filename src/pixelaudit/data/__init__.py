@@ -27,6 +27,10 @@ def open_data(source: Any, labels: Any = None) -> Dataset:
         place = None
         if isinstance(labels, str | os.PathLike):
             if str(labels).lower().endswith(".npy"):
+                if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
+                    raise InputError(
+                        "a folder's files have no order of their own: label them in a CSV"
+                    )
                 labels = open_npy(Path(labels).expanduser())
             elif isinstance(source, str | os.PathLike):
                 place, labels = os.fspath(labels), None

@@ -15,7 +15,7 @@ from pixelaudit.data.files import as_viewed
 
 _IMAGE_KEYS = ("image", "img", "pixel_values", "x")
 _LABEL_KEYS = ("label", "labels", "target", "y")
-_LOOKED_AT = 8
+_LOOKED_AT, _MOST_TRIED = 8, 100
 
 
 def is_itemised(source: Any) -> bool:
@@ -53,13 +53,18 @@ def from_items(items: Any) -> Dataset:
         )[0]
 
     first = {}
-    for index in range(min(_LOOKED_AT, len(items))):
+    problem = ""
+    for index in range(min(_MOST_TRIED, len(items))):
         try:
             first[index] = numbers(index), fetch(index)[1]
-        except UnreadableError:
-            continue
+        except UnreadableError as error:
+            problem = str(error)
+        if len(first) == _LOOKED_AT:
+            break
+    if not first:
+        raise InputError(f"the first items of {source} are {problem}")
     # One dark image could not tell 0..1 from 0..255.
-    scale = min((scale_to_bytes(image, source) for image, _ in first.values()), default=1)
+    scale = min((scale_to_bytes(image, source) for image, _ in first.values()))
 
     def read(index: int) -> Pixels:
         image = numbers(index)
@@ -71,16 +76,27 @@ def from_items(items: Any) -> Dataset:
         return first[index][0].shape[:2] if index in first else None
 
     has_labels = any(label is not None for _, label in first.values())
-    names = getattr(getattr(items, "dataset", items), "classes", None)  # a Subset has a dataset
+    names = _class_names(items)
     return Dataset(
         source,
         Numbers(len(items)),
         read,
-        channels=max((image.shape[2] for image, _ in first.values()), default=3),
-        label_names=None if names is None or not has_labels else list(map(str, names)),
+        channels=max((image.shape[2] for image, _ in first.values())),
+        label_names=None if names is None or not has_labels else names,
         measure=measure,
         read_label=(lambda index: plain_numbers(fetch(index)[1])) if has_labels else None,
     )
+
+
+def _class_names(items: Any) -> list[str] | None:
+    """A `Subset` has a dataset, and a `ConcatDataset` several."""
+    if hasattr(items, "classes"):
+        return list(map(str, items.classes))
+    parts = [items.dataset] if hasattr(items, "dataset") else getattr(items, "datasets", ())
+    found = list(map(_class_names, parts))
+    if any(names != found[0] for names in found):
+        raise InputError(f"the parts of the {type(items).__name__} have different classes")
+    return found[0] if found else None
 
 
 def _split(item: Any, source: str) -> tuple[Any, Any]:

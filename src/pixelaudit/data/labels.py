@@ -41,22 +41,22 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
 def match_labels(dataset: Dataset, classes: Classes) -> tuple[LabelOf | None, Classes, list[str]]:
     """Each image's class for this model, the classes with the best names known, and notes."""
     if dataset.read_label is not None:
-        names = dataset.label_names or ()
-        if not classes.names and len(names) == classes.count:
-            classes = Classes(classes.count, tuple(names))
-        return _as_read(dataset, dataset.read_label, classes), classes, []
+        table, notes = None, list[str]()
+        if dataset.label_names is not None:
+            table, classes, notes = _match_all(
+                dataset, np.arange(len(dataset.label_names)), classes
+            )
+        return _as_read(dataset, dataset.read_label, table, classes), classes, notes
     if dataset.labels is None:
         return None, classes, []
     labels, classes, notes = _match_all(dataset, dataset.labels, classes)
     return labels.item, classes, notes
 
 
-def _as_read(dataset: Dataset, read: Callable[[int], Any], classes: Classes) -> LabelOf:
-    names = dataset.label_names
-    by_name = names is not None and all(map(classes.knows, names))
-    if names is not None and classes.names and not by_name and len(names) != classes.count:
-        unknown = next(name for name in names if not classes.knows(name))
-        raise InputError(f"{dataset.source} has the class {unknown!r}, and the model has not")
+def _as_read(
+    dataset: Dataset, read: Callable[[int], Any], table: Ints | None, classes: Classes
+) -> LabelOf:
+    """`table` has the model's class for each of the dataset's own."""
 
     def label_of(index: int) -> int:
         value = np.ravel(read(index))
@@ -68,8 +68,8 @@ def _as_read(dataset: Dataset, read: Callable[[int], Any], classes: Classes) -> 
             return classes.index(label)
         if label is None or label % 1:
             raise InputError(f"item {index} of {dataset.source} has the label {value}, not a class")
-        is_named = names is not None and by_name and 0 <= label < len(names)
-        return classes.index(names[int(label)] if is_named and names else int(label))
+        is_named = table is not None and 0 <= label < len(table)
+        return classes.index(int(table[int(label)] if is_named and table is not None else label))
 
     return label_of
 
@@ -77,10 +77,11 @@ def _as_read(dataset: Dataset, read: Callable[[int], Any], classes: Classes) -> 
 def _match_all(dataset: Dataset, labels: Ints, classes: Classes) -> tuple[Ints, Classes, list[str]]:
     names = dataset.label_names
     notes: list[str] = []
+    # Indices stand only if the names say nothing against them.
     if (
         names is not None
         and classes.names
-        and (not dataset.labels_are_indices or all(map(classes.knows, names)))
+        and not (dataset.labels_are_indices and _fit(names, classes))
     ):
         present = set(labels.tolist())
         matched = [classes.index(name) if i in present else -1 for i, name in enumerate(names)]
@@ -113,6 +114,14 @@ def _match_all(dataset: Dataset, labels: Ints, classes: Classes) -> tuple[Ints, 
             f"but the model's classes run from 0 to {classes.count - 1}{hint}"
         )
     return labels, classes, notes
+
+
+def _fit(names: Sequence[str], classes: Classes) -> bool:
+    """Whether they could be the model's classes in its order, some under other names."""
+    in_place = (
+        classes.is_called(i, name) or not classes.knows(name) for i, name in enumerate(names)
+    )
+    return len(names) == classes.count and all(in_place)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -17,6 +17,7 @@ from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.limits import require_extra, require_modest_expansion
 from pixelaudit.data.dataset import Dataset, Numbers, UnreadableError
 from pixelaudit.data.files import read_image, upright_size
+from pixelaudit.data.label_table import label_heading
 from pixelaudit.data.labels import with_labels
 
 _ROWS_AT_ONCE = 32
@@ -45,7 +46,10 @@ def from_parquet(source: Path, files: Sequence[Path], label_column: str | None) 
     if any(part.null_count for part in parts):
         raise InputError(f"{source} has rows without a {column}")
     labels = np.concatenate([part.to_numpy() for part in parts])
-    if (labels == -1).all():  # the hub's mark of a split whose labels are withheld
+    if labels.dtype == object and np.ndim(labels[0]):  # one-hot rows
+        is_even = len(set(map(len, labels))) == 1
+        labels = np.stack(list(labels)) if is_even else np.empty(0)
+    if labels.size and (labels == -1).all():  # the hub's mark of a split whose labels are withheld
         return dataset
     dataset = with_labels(dataset, labels)
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
@@ -69,14 +73,14 @@ def _image_column(source: Path, schema: Any) -> str:
 def _label_column(source: Path, schema: Any, stated: str | None) -> str | None:
     if stated is not None and stated not in schema.names:
         raise InputError(f"{source} has no column {stated!r}, only {schema.names}")
-    exact = [name for name in schema.names if name.lower() in ("label", "labels")]
+    if stated or (place := label_heading(schema.names)) is not None:
+        return stated or str(schema.names[place])
     others = [
-        f.name
-        for f in schema
-        if "binary" not in str(f.type) and not re.search("id$|path|file", f.name)
+        field.name
+        for field in schema
+        if "binary" not in str(field.type)
+        and not re.fullmatch("(im(age|g).?)?id|.*(path|file).*", field.name)
     ]
-    if stated or len(exact) == 1:
-        return stated or str(exact[0])
     if others:  # going on without labels that are there would change the result
         raise InputError(f"{source} has the columns {others}: say which has the labels (--labels)")
     return None

@@ -31,9 +31,10 @@ def require_better_than_chance(setup: Setup, indices: Sequence[int]) -> None:
             return
     is_near = (accuracy.value or 0) <= chance + 0.1 * (1 - chance)
     if is_near and accuracy.interval[1] < chance + 0.5 * (1 - chance):
+        how = "very low" if accuracy.interval[0] > 2 * chance else "near chance"
         raise InputError(
             f"{setup.model.name} gets {accuracy.count} of {accuracy.total} clean images right, "
-            f"which is near chance.{_likeliest(pairs)} Check that the labels count from 0 and are "
+            f"which is {how}.{_likeliest(pairs)} Check that the labels count from 0 and are "
             "in the model's order (--classes); its mean, std, scale and channel order; its size; "
             "and its weights. --allow-chance goes on regardless"
         )

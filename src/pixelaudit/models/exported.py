@@ -28,8 +28,16 @@ def load(text: str, wanted: Wanted) -> Loaded:
     inputs = [node.meta["val"] for node in program.graph.nodes if node.name in names]
     if len(inputs) != 1 or not inputs[0].is_floating_point():
         raise InputError(f"{path} must take one tensor of floats")
+    if any(map(_is_training, program.graph.nodes)):
+        raise InputError(f"{path} was exported in training mode: export it again after .eval()")
     signature = read_signature(text, inputs[0].shape, wanted)
     return Loaded(_Frozen(module, signature), signature.framing, layout=signature.layout)
+
+
+def _is_training(node: Any) -> bool:
+    formals = getattr(getattr(node.target, "_schema", None), "arguments", ())
+    given = dict(zip((formal.name for formal in formals), node.args, strict=False)) | node.kwargs
+    return bool(given.get("training") or (given.get("train") and given.get("p")))
 
 
 class _Frozen(torch.nn.Module):

@@ -74,7 +74,8 @@ class Client:
                 return orjson.loads(reply)
             except orjson.JSONDecodeError:
                 raise ModelError(f"its reply is not JSON: {self._said(reply)}") from None
-        problem = f"HTTP {status}: {self._said(reply)}"
+        # A refusal is where servers repeat the token, in ways that cannot all be foreseen.
+        problem = f"HTTP {status}" + f": {self._said(reply)}" * (status not in (401, 403))
         if status in _PASSING or (self._has_answered and status in _WHILE_RESTARTING):
             asked = response.headers.get("Retry-After", "")
             raise _PassingError(
@@ -107,7 +108,7 @@ class Client:
     def _said(self, text: str | bytearray) -> str:
         """Servers echo headers in their errors, whole or escaped, so each run of the token goes."""
         text = text if isinstance(text, str) else text[:8192].decode(errors="replace")
-        pieces = [self._token, *re.findall(r"\w{6,}", self._token)]
+        pieces = [self._token, *re.findall(r"\w{3,}", self._token)]
         for piece in filter(None, pieces):
             text = text.replace(piece, "***")
         return " ".join(text.split())[:160]

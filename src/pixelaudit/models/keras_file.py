@@ -60,13 +60,20 @@ def _first(outputs: Any) -> Any:
 
 
 def _rescales_first(model: Any) -> bool:
-    """Many Keras models divide by 255 themselves, before their first layer with weights."""
-    for layer in model.layers:
-        if type(layer).__name__ == "Rescaling":
+    """Many Keras models scale grey levels themselves, before their first layer with weights."""
+    for layer in _leaves(model):
+        if (kind := type(layer).__name__) == "Rescaling":
             return bool(np.max(layer.scale) < 0.01)
+        if kind == "Normalization":
+            return bool(sys.modules["keras"].ops.max(layer.mean) > 1)
         if layer.weights:
-            return hasattr(layer, "layers") and _rescales_first(layer)
+            return False
     return False
+
+
+def _leaves(layer: Any) -> list[Any]:
+    inner = getattr(layer, "layers", None)
+    return [layer] if inner is None else [leaf for part in inner for leaf in _leaves(part)]
 
 
 class _Inference(torch.nn.Module):

@@ -83,6 +83,7 @@ def wrap_runtime(runtime: Runtime, name: str, given: Mapping[str, Any]) -> Model
 
 def scores_among(name: str, floats: list[str]) -> str:
     """Which of a model's float outputs holds the class scores."""
+    floats = [output for output in floats if "aux" not in output.lower()] or floats
     likely = [o for word in ("logit", "prob", "score") for o in floats if word in o.lower()]
     if not floats:
         raise InputError(f"{name} has no output of floats, and so no scores for its classes")
