@@ -34,7 +34,7 @@ from pixelaudit.engine.prepare import Setup, prepare
 from pixelaudit.engine.subjects import Unattacked, subjects
 from pixelaudit.models import as_model
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.report.wording import counted
+from pixelaudit.report.wording import counted, model_in_words
 from pixelaudit.store import AttackRecord, RunInfo, RunWriter, refuse_used_folder
 
 _KEPT_IMAGES, _KEPT_BYTES = 2000, 150 * 2**20
@@ -89,10 +89,7 @@ def audit(
         f"Auditing {counted(len(indices), 'image')} with {', '.join(map(str, caps))}: "
         f"at most {cost_in_words(caps, len(indices), setup.classes.count)}."
     )
-    display.say(
-        "Model: {}x{}x{} images, ".format(*info.size)
-        + f"{info.classes:,} classes, as {info.output}."
-    )
+    display.say(model_in_words(info))
     display.say(f"Evaluator: {info.evaluator}, in {info.precision} ({info.evaluator_reason}).")
     for note in info.notes:
         display.say(note)

@@ -4,6 +4,7 @@ from pixelaudit.analysis.summary import AttackSummary
 from pixelaudit.core.budget import Budget
 from pixelaudit.core.outcome import Outcome
 from pixelaudit.report.tables import DASH
+from pixelaudit.store import RunInfo
 
 CAUTION = "Not found is not robust: a longer search may fool more. Intervals are 95%."
 
@@ -33,3 +34,14 @@ def spent(outcome: Outcome) -> str:
     if outcome.queries:
         return f"{outcome.queries:,} {'query' if outcome.queries == 1 else 'queries'}"
     return counted(outcome.gradients, "gradient") if outcome.gradients else "from a smaller budget"
+
+
+def model_in_words(info: RunInfo) -> str:
+    """What the model is fed and what it gives, so that a wrong guess is seen at once."""
+    settings, fed = info.model_settings, "8-bit pixels"
+    if "mean" in settings:
+        mean, std = (",".join(f"{v:.6g}" for v in settings[key]) for key in ("mean", "std"))
+        fed = f"{'BGR ' * settings['bgr']}pixels in 0..{settings['scale']:g}"
+        fed += "" if (mean, std) == ("0", "1") else f", less {mean}, over {std}"
+    size = "x".join(map(str, info.size))
+    return f"The model gets {size} {fed}, and gives {info.output} for {info.classes:,} classes."
