@@ -6,7 +6,7 @@ import torch
 from architectures import Apply
 from PIL import Image
 from torch import nn
-from toys import Linear, audit, constant, flat, noise, small_cnn
+from toys import Linear, audit, boundary_between_levels, constant, flat, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.engine import torch_scoring
@@ -84,9 +84,7 @@ def test_eps_between_levels_is_shown_and_never_exceeded(name):
 
 @pytest.mark.parametrize("attack", [*GUIDED, "square:eps=1/255", "pgd:norm=l2,eps=1/255"])
 def test_the_saved_png_fools_a_model_whose_boundary_is_between_grey_levels(attack, tmp_path):
-    weights = np.zeros((2, 4, 4, 3))
-    weights[1, 2, 1, 0] = 1
-    net, clean = Linear(weights, [100.3, 0]), flat(100, 4, 4)
+    net, clean = boundary_between_levels()
     [outcome] = audit(net, clean, [0], attack, out=tmp_path).outcomes
     saved = np.array(Image.open(tmp_path / outcome.examples[0].path))
     assert net(torch.from_numpy(saved).permute(2, 0, 1)[None] / 255).argmax() == 1

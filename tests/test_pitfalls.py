@@ -10,7 +10,18 @@ import torch
 from architectures import Apply
 from PIL import Image
 from torch import nn
-from toys import BLACK_BOX, Counting, Linear, audit, constant, facts, flat, noise, small_cnn
+from toys import (
+    BLACK_BOX,
+    Counting,
+    Linear,
+    audit,
+    boundary_between_levels,
+    constant,
+    facts,
+    flat,
+    noise,
+    small_cnn,
+)
 
 import pixelaudit as pa
 
@@ -43,9 +54,7 @@ def test_preprocessing_does_not_change_outcomes(preprocessing):
 
 @pytest.mark.parametrize("attack", ALL)
 def test_the_saved_png_fools_a_model_whose_boundary_is_between_grey_levels(attack, tmp_path):
-    weights = np.zeros((2, 4, 4, 3))
-    weights[1, 2, 1, 0] = 1
-    net, clean = Linear(weights, [100.3, 0]), flat(100, 4, 4)
+    net, clean = boundary_between_levels()
     [outcome] = audit(net, clean, [0], attack, out=tmp_path).outcomes
     saved = np.array(Image.open(tmp_path / outcome.examples[0].path))
     assert np.array_equal(saved, outcome.image)

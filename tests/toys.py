@@ -71,6 +71,13 @@ def needs_white_pixels(count, height=6, width=6):
     return Linear(weights, [count - 0.5, 0])
 
 
+def boundary_between_levels():
+    """A model and an image of class 0, which 0.3 grey levels more in one value would fool."""
+    weights = np.zeros((2, 4, 4, 3))
+    weights[1, 2, 1, 0] = 1
+    return Linear(weights, [100.3, 0]), flat(100, 4, 4)
+
+
 class Counting:
     """A callable that keeps every image it is shown."""
 

@@ -1,7 +1,7 @@
 """What detectors and defences achieve against one attack."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class Measure:
     threshold: float | None = None  # fitted on all the clean images
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self) | {k: v.as_dict() for k, v in vars(self).items() if isinstance(v, Rate)}
+        return Rate.spell_out(self)
 
 
 def stored_measures(run: RunReader) -> tuple[list[Measure], list[str]]:

@@ -1,7 +1,7 @@
 """A share that knows its denominator."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from scipy.special import betaincinv
@@ -31,6 +31,12 @@ class Rate:
             "rate": self.value,
             "interval": list(self.interval),
         }
+
+    @staticmethod
+    def spell_out(record: Any) -> dict[str, Any]:
+        """A record's fields for JSON. `revive` reads them back."""
+        rates = {k: v.as_dict() for k, v in vars(record).items() if isinstance(v, Rate)}
+        return asdict(record) | rates
 
     @classmethod
     def revive(cls, fields: dict[str, Any]) -> dict[str, Any]:

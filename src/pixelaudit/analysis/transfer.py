@@ -1,7 +1,7 @@
 """What became of one attack's examples on one other model."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -76,8 +76,7 @@ class Pair:
         )
 
     def as_dict(self) -> dict[str, Any]:
-        rates = {k: v.as_dict() for k, v in vars(self).items() if isinstance(v, Rate)}
-        return asdict(self) | rates
+        return Rate.spell_out(self)
 
 
 def stored_pairs(run: RunReader) -> list[Pair]:

@@ -12,7 +12,7 @@ from pixelaudit.api.audit import Attacks, parse_attacks
 from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result, as_result
 from pixelaudit.api.trial import Trial
-from pixelaudit.attacks import Attack, parse
+from pixelaudit.attacks import Attack, distinct, parse
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.settings import Settings
 from pixelaudit.data import open_data
@@ -21,6 +21,7 @@ from pixelaudit.defences import parse as parse_defence
 from pixelaudit.defences.detectors import Disagreement, fewest_to_fit
 from pixelaudit.engine.clean_set import CleanSet
 from pixelaudit.engine.transfer import fit_target
+from pixelaudit.engine.verify import Judge
 from pixelaudit.models import Model, as_model, load_model
 from pixelaudit.models.sources import URLS
 from pixelaudit.report.protection import protection_text
@@ -97,13 +98,14 @@ def defend(
     new = [attack for attack in chosen if not store.attacks_called(attack)]
     notes += [f"The run has no examples of {attack}, so it is only run afresh." for attack in new]
 
-    own = _the_runs_model(result, model, device)
+    judge = _the_runs_judge(result, model, device)
+    own = judge.model
     second = None if other is None else fit_target(as_model(other), store).model
     if images is None:
         clean = CleanSet.of_run(store)
     else:
         clean = CleanSet.of_data(open_data(images, labels), own, store.info.seed)
-    trial = Trial(store, own, clean, chosen, limit, false_positive_rate, progress)
+    trial = Trial(store, judge, clean, chosen, limit, false_positive_rate, progress)
     rows, fitted = trial.run(filters, [_detector(n, own, second, paper_thresholds) for n in names])
     protection = Protection(rows, [*notes, *trial.notes], fitted)
     protection.notes.extend(_keep(store, protection))
@@ -129,7 +131,7 @@ def _named_attacks(store: RunReader, attacks: Attacks) -> list[Attack]:
     ]
     if not (chosen := parse_attacks(texts)):
         raise InputError("name the attacks, or leave them out for the run's own")
-    return list({str(attack): attack for attack in chosen}.values())
+    return distinct(chosen)
 
 
 def _or_all(given: Any, everything: Any) -> list[Any]:
@@ -160,12 +162,13 @@ def _one_of_each(store: RunReader) -> list[Attack]:
     return sorted(by_kind.values(), key=lambda attack: texts.index(str(attack)))
 
 
-def _the_runs_model(result: Result, given: Any, device: str) -> Model:
+def _the_runs_judge(result: Result, given: Any, device: str) -> Judge:
     store = result.store
     model = as_model(given) if given is not None else result.model or _load_again(store, device)
     if model.defence is None:
         model = defended(model, *store.info.model_settings.get("defences", ()))
-    model = fit_target(model, store).model
+    judge = fit_target(model, store)
+    model = judge.model
     query = "SELECT e.prediction, path FROM examples e ORDER BY confidence DESC LIMIT ?"
     for prediction, path in store.rows(query, _CHECKED_IMAGES):
         if not model.is_random and model.classify([store.picture(path)]).argmax() != prediction:
@@ -173,7 +176,7 @@ def _the_runs_model(result: Result, given: Any, device: str) -> Model:
                 f"{model.name} is not the model of this run: it answers otherwise on {path}. "
                 "Check its weights, mean and std"
             )
-    return model
+    return judge
 
 
 def _load_again(store: RunReader, device: str) -> Model:
@@ -190,5 +193,5 @@ def _load_again(store: RunReader, device: str) -> Model:
     )
     if is_own_code or source.startswith(tuple(URLS)):
         raise InputError(f"{source} could have come with the run: to use it, give it (--model)")
-    options.pop("trust", None)
+    options.pop("trust", None)  # only the user can give that
     return load_model(source, **options, device=device)

@@ -19,7 +19,7 @@ from pixelaudit.core.spaces import PIXEL, Space, normalised_space, space_named
 from pixelaudit.data.pairs import Levels, Pairs, in_colour, open_pairs
 from pixelaudit.report.inspection import inspection_text
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.store import RunReader, refuse_used_folder
+from pixelaudit.store import RunReader, filling
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -44,14 +44,9 @@ class Inspection:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write `pixels.png` and `pixels.json` into a new or empty folder, and return the first."""
-        path = Path(folder).expanduser()
-        refuse_used_folder(path)
-        try:
-            path.mkdir(parents=True, exist_ok=True)
+        with filling(folder) as path:
             (path / "pixels.json").write_text(json.dumps(self.as_dict()), encoding="utf-8")
             self.figure().savefig(path / "pixels.png", dpi=100)
-        except OSError as error:
-            raise InputError(f"cannot write to {path}: {error.strerror}") from error
         return path / "pixels.png"
 
     def __repr__(self) -> str:

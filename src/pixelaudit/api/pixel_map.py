@@ -17,7 +17,7 @@ from pixelaudit.engine.prepare import prepare
 from pixelaudit.engine.survey import default_stride, lattice_size, survey
 from pixelaudit.models import as_model
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.store import refuse_used_folder
+from pixelaudit.store import filling
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,15 +56,10 @@ class PixelMap(Harm):
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write `map.png` and `map.npz` into a new or empty folder, and return the first."""
-        path = Path(folder).expanduser()
-        refuse_used_folder(path)
         arrays = {name: value for name, value in vars(self).items() if name != "classes"}
-        try:
-            path.mkdir(parents=True, exist_ok=True)
+        with filling(folder) as path:
             np.savez_compressed(path / "map.npz", **arrays)
             self.figure().savefig(path / "map.png", dpi=110, bbox_inches="tight")
-        except OSError as error:
-            raise InputError(f"cannot write to {path}: {error.strerror}") from error
         return path / "map.png"
 
 

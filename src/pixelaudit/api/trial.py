@@ -18,8 +18,7 @@ from pixelaudit.core.outcome import Outcome, Status
 from pixelaudit.defences import Defence, Detector, IsolatedPixel
 from pixelaudit.defences.detectors import fewest_to_fit, threshold_for
 from pixelaudit.engine.clean_set import CleanSet
-from pixelaudit.engine.evaluators import batch_of
-from pixelaudit.engine.verify import fastest_judge
+from pixelaudit.engine.verify import Judge
 from pixelaudit.models import Model
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.store import RunReader
@@ -35,19 +34,18 @@ class Trial:
     def __init__(
         self,
         run: RunReader,
-        model: Model,
+        judge: Judge,
         clean: CleanSet,
         attacks: Sequence[Attack],
         limit: int,
         false_positive_rate: float,
         progress: bool,
     ) -> None:
+        self._judge, model = judge, judge.model
         self._run, self._model, self._data, self._attacks = run, model, clean.data, attacks
         self._limit, self._rate, self._progress = limit, false_positive_rate, progress
         self._halves = Halves(clean.digests)
         self._stored = {a: list(run.rows(_EXAMPLES, str(a), _MOST_EXAMPLES)) for a in attacks}
-        first = clean.data.read(0)
-        self._judge = fastest_judge(model, first, batch_of(first, 2**17, least=8))
         self._baseline = "no defence" if model.defence is None else f"only {model.defence}"
         self.notes: list[str] = []
 

@@ -1,5 +1,7 @@
 """The attacks, each a frozen object with the text form `name:key=value,...`."""
 
+from collections.abc import Iterable
+
 from pixelaudit.attacks.base import Attack
 from pixelaudit.attacks.corners import Corners
 from pixelaudit.attacks.de import DifferentialEvolution
@@ -48,6 +50,11 @@ _BUDGETS = ("eps", "pixels")
 
 def score_only_names() -> list[str]:
     return [name for name, attack in ATTACKS.items() if not attack.needs_gradients]
+
+
+def distinct(attacks: Iterable[Attack]) -> list[Attack]:
+    """One for each text form, which is what a run knows an attack by."""
+    return list({str(attack): attack for attack in attacks}.values())
 
 
 def parse(text: str | Attack) -> Attack:

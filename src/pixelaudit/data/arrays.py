@@ -2,6 +2,8 @@
 
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -100,18 +102,25 @@ def open_npy(path: Path) -> NDArray[Any]:
     return array
 
 
-def from_npz(path: Path) -> Dataset:
+@contextmanager
+def open_npz(path: Path) -> Iterator[Any]:
+    """Its arrays are read when they are asked for, so their faults are caught too."""
     try:
         require_modest_archive(path)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            images, labels = pick_keys(path, archive.files)
-            dataset = from_arrays(archive[images], f"{images!r} in {path}")
-            if labels is not None:
-                dataset = with_labels(dataset, archive[labels])
+            yield archive
     except InputError:
         raise
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"{path} is not a readable .npz file ({one_line(error)})") from error
+
+
+def from_npz(path: Path) -> Dataset:
+    with open_npz(path) as archive:
+        images, labels = pick_keys(path, archive.files)
+        dataset = from_arrays(archive[images], f"{images!r} in {path}")
+        if labels is not None:
+            dataset = with_labels(dataset, archive[labels])
     return replace(dataset, source=str(path))
 
 

@@ -1,7 +1,6 @@
 """Clean and perturbed images side by side, from folders or arrays, with floats kept as floats."""
 
 import os
-import zipfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,10 +12,9 @@ from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.core.limits import require_modest_archive
 from pixelaudit.core.spaces import PIXEL, SPACES, UNIT, Space
-from pixelaudit.data.arrays import as_batch, open_npy, pick_keys
-from pixelaudit.data.dataset import UnreadableError
+from pixelaudit.data.arrays import as_batch, open_npy, open_npz, pick_keys
+from pixelaudit.data.dataset import Numbers, UnreadableError
 from pixelaudit.data.files import read_image
 from pixelaudit.data.folders import images_under, printable
 
@@ -126,13 +124,10 @@ def _open(source: Any, label: str) -> _Side:
         if path.suffix.lower() == ".npy":
             return _from_array(open_npy(path), str(path))
         if path.suffix.lower() == ".npz":
-            require_modest_archive(path)
-            with np.lib.npyio.NpzFile(path) as archive:  # type: ignore[arg-type]
+            with open_npz(path) as archive:
                 return _from_array(archive[pick_keys(path, archive.files)[0]], str(path))
         return _Side(str(path.parent), [printable(path.name)], lambda _: read_image(path))
-    except InputError:
-        raise
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+    except OSError as error:
         raise InputError(f"cannot read {path} ({one_line(error)})") from error
 
 
@@ -143,7 +138,7 @@ def _from_array(images: Any, source: str) -> _Side:
             "ones: give it four dimensions"
         )
     array = as_batch(images, source)
-    return _Side(source, [str(index) for index in range(len(array))], array.__getitem__, array)
+    return _Side(source, Numbers(len(array)), array.__getitem__, array)
 
 
 def _by_position(clean: _Side, perturbed: _Side) -> Sequence[int]:

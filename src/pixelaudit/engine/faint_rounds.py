@@ -25,6 +25,7 @@ def faint_rounds(
     found: dict[Any, Pursuit] = {}
     for attack in sorted(attacks, key=lambda attack: attack.budget.limit or 0):
         ladder = _ladder(attack)
+        hands_on = sum(_ladder(other) == ladder for other in attacks) > 1
         # With `target=all` a block holds many pursuits, so it is worked through in groups.
         per_image = len(subjects[0].logits) - 1 if subjects and attack.target == "all" else 1
         step = max(sight.cohort_size // per_image, 1)
@@ -43,7 +44,7 @@ def faint_rounds(
                         )
                     elif pursuit.goal.target != pursuit.goal.label:
                         waiting.append(pursuit)
-                        if sum(_ladder(other) == ladder for other in attacks) > 1:
+                        if hands_on:
                             found[key] = pursuit
             for share in _pursue(sight, attack, waiting, seed):
                 yield Round([], share * len(group))

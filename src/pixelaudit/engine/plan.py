@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from pixelaudit.attacks import score_only_names
+from pixelaudit.attacks import distinct, score_only_names
 from pixelaudit.attacks.base import Attack, PixelAttack
 from pixelaudit.attacks.faint.base import FaintAttack
 from pixelaudit.core.errors import InputError
@@ -111,7 +111,7 @@ def make_plan(
         bright = [a for a in attacks if isinstance(a, PixelAttack) and a.hide_below is None]
         dim = [attack.model_copy(update={"hide_below": float(limit)}) for attack in bright]
         attacks = [*attacks, *dim]
-    attacks = list({str(attack): attack for attack in attacks}.values())
+    attacks = distinct(attacks)
 
     scoring = None
     if pixel := [attack for attack in attacks if isinstance(attack, PixelAttack)]:
@@ -124,4 +124,4 @@ def make_plan(
             slopes = partial(sight.exact.slopes, classes=setup.classes.count)
             scoring = replace(scoring, slopes=slopes)
     has_faint = len(pixel) < len(attacks)
-    return Plan(model, list(attacks), scoring, sight if has_faint else None, notes)
+    return Plan(model, attacks, scoring, sight if has_faint else None, notes)

@@ -66,20 +66,9 @@ class Sight:
         return (self.rough if is_rough else None) or self.exact or self.scores
 
 
+@torch.inference_mode(False)  # weights that are folded in that mode would give no gradients
 def look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
     """The checks are of the bare model. A defence gets a stand-in for its gradient."""
-    sight = _look_into(model.bare, image, options)
-    if model.defence is not None:
-        sight.judge = fastest_judge(model, image, sight.scores.batch_size)
-        sight.scores.model = model
-        for eye in filter(None, (sight.exact, sight.rough)):
-            eye.defence = model.defence
-    return sight
-
-
-@torch.inference_mode(False)  # weights that are folded in that mode would give no gradients
-def _look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
-    probes = _Probes(model, image)
     backend = model.backend if isinstance(model.backend, TorchBackend) else None
     on_gpu = backend is not None and backend.like.is_cuda
     size = batch_of(image, 2**23, most=2048) if on_gpu else batch_of(image, 2**17, least=8)
@@ -90,6 +79,16 @@ def _look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
         sight.problem = "it gives scores alone"
         return sight
 
+    _find_gradients(sight, model.bare, backend, image, options)
+    for eye in filter(None, (sight.exact, sight.rough)):
+        eye.defence = model.defence
+    return sight
+
+
+def _find_gradients(
+    sight: Sight, model: Model, backend: TorchBackend, image: Pixels, options: ScoringOptions
+) -> None:
+    probes, size = _Probes(model, image), sight.scores.batch_size
     # Kernels round differently for one small image. A second costs little beside their overheads.
     smallest = 2 if image.size <= 2**14 else model.smallest_batch
 
@@ -109,12 +108,8 @@ def _look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
         if options.evaluator != "dense":
             folded = through(graph := folded_graph(backend, image))
             if probes.prefers(folded, fast := probes.see(folded), seen):
-                sight.exact, seen, sight.reason, sight.problem = (
-                    folded,
-                    fast,
-                    "the folded graph",
-                    "",
-                )
+                sight.exact, seen = folded, fast
+                sight.reason, sight.problem = "the folded graph", ""
                 if gains_from_bfloat16(whole_cost(graph), backend.like, options):
                     rough = through(in_bfloat16(graph))
                     is_close = _cosines(probes.see(rough), seen)[-1] >= _LEAST_COSINE
@@ -122,12 +117,11 @@ def _look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
     except Exception as error:  # whatever the shortcut trips on, the module itself still works
         sight.reason += f" ({one_line(error, 120)})"
     if sight.exact is None or seen is None:
-        return sight
+        return
     if not _slopes(seen).any() and not probes.slopes_anywhere(sight.exact):
         sight.problem = "its gradient is zero or NaN, as when a model rounds its input or saturates"
     elif not model.is_random and (probes.rise(sight.exact, seen) < 0).all():
         sight.notes.append(_MISLEADING)
-    return sight
 
 
 class _Probes:

@@ -3,6 +3,14 @@
 from pixelaudit.store.extras import save_extra
 from pixelaudit.store.reader import RunReader
 from pixelaudit.store.schema import AttackRecord, RunInfo
-from pixelaudit.store.writer import RunWriter, refuse_used_folder
+from pixelaudit.store.writer import RunWriter, filling, refuse_used_folder
 
-__all__ = ["AttackRecord", "RunInfo", "RunReader", "RunWriter", "refuse_used_folder", "save_extra"]
+__all__ = [
+    "AttackRecord",
+    "RunInfo",
+    "RunReader",
+    "RunWriter",
+    "filling",
+    "refuse_used_folder",
+    "save_extra",
+]

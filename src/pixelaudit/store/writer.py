@@ -4,7 +4,8 @@ import json
 import os
 import re
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, astuple
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -26,6 +27,18 @@ def refuse_used_folder(folder: Path) -> None:
     home = next(path for path in [folder.absolute(), *folder.absolute().parents] if path.exists())
     if not home.is_dir() or not os.access(home, os.W_OK):
         raise InputError(f"{home} is not a folder that can be written to: choose another --out")
+
+
+@contextmanager
+def filling(folder: str | os.PathLike[str]) -> Iterator[Path]:
+    """A new or empty folder to write into."""
+    path = Path(folder).expanduser()
+    refuse_used_folder(path)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        yield path
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from error
 
 
 class RunWriter:
