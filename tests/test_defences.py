@@ -280,3 +280,17 @@ def test_later_calls_add_to_the_stored_table_and_can_use_its_thresholds():
         "midpoint-shift above 3.99",
     ]  # fmt: skip
     assert {row["attack"] for row in rows} == {"random:pixels=1,queries=3"}
+
+
+def test_a_target_named_in_the_run_and_labels_from_a_file(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("m.py").write_text("from toys import small_cnn as a")
+    np.save("x.npy", noise(4))
+    command = "run m.py:a x.npy -a fgsm:target=bee --classes ant,bee,cat,dog --out run"
+    assert main(command.split()) == 0
+    np.save("y.npy", [(outcome.label + 1) % 4 for outcome in pa.open_run("run").outcomes])
+    capsys.readouterr()
+    command = "defend run --defence median --data x.npy --labels y.npy --json"
+    assert main(command.split()) == 0
+    none, _ = json.loads(capsys.readouterr().out)["rows"]
+    assert (none["attack"], none["clean_accuracy"]["count"]) == ("fgsm:eps=8/255,target=bee", 0)

@@ -13,6 +13,7 @@ from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result, as_result
 from pixelaudit.api.trial import Trial
 from pixelaudit.attacks import Attack, distinct, parse
+from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.settings import Settings
 from pixelaudit.data import open_data
@@ -167,6 +168,9 @@ def _the_runs_judge(result: Result, given: Any, device: str) -> Judge:
     model = as_model(given) if given is not None else result.model or _load_again(store, device)
     if model.defence is None:
         model = defended(model, *store.info.model_settings.get("defences", ()))
+    if store.info.class_names and not (model.classes and model.classes.names):
+        # They came from the data or an option, and an attack's target may be one of them.
+        model = replace(model, classes=Classes(store.info.classes, tuple(store.info.class_names)))
     judge = fit_target(model, store)
     model = judge.model
     query = "SELECT e.prediction, path FROM examples e ORDER BY confidence DESC LIMIT ?"

@@ -112,6 +112,9 @@ def defend(
     data: Annotated[
         Path | None, Option(metavar="PATH", help="Clean images. Default: those that the run kept.")
     ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="FILE", help="Those of --data, as for run.")
+    ] = None,
     other: Annotated[
         str | None,
         Option(metavar="MODEL", help="A second architecture, for the disagreement detector."),
@@ -153,6 +156,7 @@ def defend(
             result,
             settings.load(model) if model else None,
             data,
+            labels,
             defences=None if is_all else defences or [],
             detectors=None if is_all else detector or [],
             attacks=attack,
