@@ -23,7 +23,7 @@ from pixelaudit.data import open_data
 from pixelaudit.defences.detectors import threshold_for
 from pixelaudit.defences.isolation import Disguise, isolation
 from pixelaudit.engine.evaluators import ScoringOptions
-from pixelaudit.engine.plan import make_plan
+from pixelaudit.engine.plan import Brief, make_plan
 from pixelaudit.engine.prepare import prepare
 
 PHOTO = data.chelsea()[100:164, 150:214]
@@ -79,7 +79,8 @@ def test_isolation_and_hiding_from_it(seed, side, channels, limit):
 def test_the_fast_scores_are_those_of_the_defended_model(name):
     [image] = images = noise(1, 16, 16) // 2
     setup = prepare(pa.defended(small_cnn(), name), open_data(images), [0], [])
-    plan = make_plan(setup, [pa.attacks.Pixel()], [], ScoringOptions("cone", "float32"))
+    options = ScoringOptions("cone", "float32")
+    plan = make_plan(Brief(setup.model, setup.first, [pa.attacks.Pixel()], options=options))
     pair = Candidates(np.array([[3, 4]]), np.full((1, 2, 3), 255, np.uint8))
     for candidates in (probes(image, 30), probes(image, 30, {20: (255, 0, 9)}), pair):
         request = Request(0, image, setup.model.logits(images)[0], candidates, Goal(0))

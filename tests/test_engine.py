@@ -82,15 +82,6 @@ def test_progress_gives_the_time_remaining(monkeypatch, capsys):
     assert output.out == ""
 
 
-def test_a_model_that_fails_midway_leaves_a_readable_run(tmp_path):
-    model = Counting(lambda images: constant(images) if model.seen < 4000 else 1 / 0)
-    with pytest.raises(pa.ModelError, match="ZeroDivisionError"):
-        audit(model, noise(200), attacks="random:queries=50", out=tmp_path)
-    partial = pa.open_run(tmp_path)
-    assert len(partial.outcomes) == 64
-    assert "unfinished: it has reached 64 of 200" in str(partial)
-
-
 def test_gradient_attacks_are_refused_for_a_callable():
     with pytest.raises(pa.InputError, match="needs gradients"):
         audit(constant, noise(1), attacks="pixel-grad")

@@ -1,6 +1,7 @@
 """Small models and images whose right answers are known."""
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
@@ -100,6 +101,37 @@ def constant(images):
 def facts(outcomes):
     """What must not depend on how a run was batched or wrapped."""
     return [(o.status, o.queries, o.prediction, o.changes) for o in outcomes]
+
+
+def everything(result, digits=None):
+    """All that a run says of each outcome; with `digits`, less what rounding can move."""
+
+    def rounded(number):
+        return (
+            number if digits is None or number is None else pytest.approx(number, abs=10**-digits)
+        )
+
+    return [
+        (
+            (o.index, o.name, o.label, o.sample.prediction, o.sample.digest),
+            (o.attack, o.status, o.queries, o.gradients, o.target, o.reason, rounded(o.margin)),
+            [(e.prediction, e.image.tobytes(), e.clean.tobytes()) for e in o.examples],
+        )
+        for o in result.outcomes
+    ]
+
+
+def long_audit(folder=None, began=None, images=120, **options):
+    """Both kinds of attack, in many shards."""
+    net = small_cnn()
+    attacks = [
+        "pixel:queries=150",
+        "pixel:pixels=2,queries=150",
+        "pgd:eps=1/255,2/255,4/255,steps=5",
+    ]
+    if began is not None:
+        began.set()
+    return audit(net, noise(images), attacks=attacks, out=folder, batch_size=16, **options)
 
 
 def drive(attack, clean, scores, goal=None, seed=0):

@@ -8,11 +8,13 @@ __version__ = "0.2.0"
 if TYPE_CHECKING:
     from pixelaudit import attacks, defences
     from pixelaudit.api.audit import audit
+    from pixelaudit.api.compare import Comparison, compare
     from pixelaudit.api.defend import Protection, defend
     from pixelaudit.api.defended import defended
     from pixelaudit.api.inspection import Inspection, inspect, inspect_run
     from pixelaudit.api.pixel_map import PixelMap, pixel_map
     from pixelaudit.api.result import Result, open_run
+    from pixelaudit.api.train import train
     from pixelaudit.api.transfer import Transfer, transfer
     from pixelaudit.core.errors import InputError, ModelError
     from pixelaudit.core.outcome import Example, Outcome, Status
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 # Imported on first use, so that `--help` waits for none of them.
 _HOMES = {
     "audit": "api.audit",
+    "Comparison": "api.compare",
+    "compare": "api.compare",
     "PixelMap": "api.pixel_map",
     "pixel_map": "api.pixel_map",
     "Result": "api.result",
@@ -38,10 +42,12 @@ _HOMES = {
     "Example": "core.outcome",
     "Outcome": "core.outcome",
     "Status": "core.outcome",
+    "train": "api.train",
     "Model": "models",
     "load_model": "models",
 }
 __all__ = [
+    "Comparison",
     "Example",
     "InputError",
     "Inspection",
@@ -55,6 +61,7 @@ __all__ = [
     "Transfer",
     "attacks",
     "audit",
+    "compare",
     "defences",
     "defend",
     "defended",
@@ -63,6 +70,7 @@ __all__ = [
     "load_model",
     "open_run",
     "pixel_map",
+    "train",
     "transfer",
 ]
 

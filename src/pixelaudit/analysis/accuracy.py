@@ -2,48 +2,80 @@
 
 import math
 from bisect import bisect_left
+from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
 from pixelaudit.analysis.rates import Rate
-from pixelaudit.core.arrays import Floats
+from pixelaudit.core.arrays import Floats, Ints
 from pixelaudit.core.budget import Budget, Norm
 from pixelaudit.store import RunReader
 
 _ROUND_LENGTHS = [
     round(digits * 10.0**power, 4) for power in range(-3, 4) for digits in (1, 1.5, 2, 3, 5, 7)
 ]
-# For each image: its smallest example, and the largest budget of this norm that was searched.
+# For each image that has had all attacks of this norm: its smallest example, and the largest budget
+# that was searched. In a partial run, the fooled images alone would finish first.
 _REACH = """
-SELECT CASE WHEN s.prediction != s.label THEN 0 ELSE coalesce(e.smallest, 9e999) END, o.searched
+SELECT s.id, CASE WHEN s.prediction != s.label THEN 0 ELSE coalesce(smallest, 9e999) END, searched
 FROM samples s JOIN (
     SELECT sample, max(CASE WHEN status != 'error' THEN coalesce(a.pixels, a.eps, 9e999) ELSE 0 END)
         AS searched
-    FROM outcomes JOIN attacks a ON a.id = attack WHERE a.norm = ? GROUP BY sample
+    FROM outcomes JOIN attacks a ON a.id = attack WHERE a.norm = ?1 GROUP BY sample
+    HAVING count(*) = (SELECT count(*) FROM attacks WHERE norm = ?1)
 ) o ON o.sample = s.id
 LEFT JOIN (SELECT sample, min({norm}) AS smallest FROM examples GROUP BY 1) e ON e.sample = s.id
 """
 
 
+@dataclass(frozen=True)
+class Reach:
+    """How far each image was searched in one norm, and how little it took to fool it."""
+
+    samples: Ints
+    smallest: Floats
+    searched: Floats
+
+    @classmethod
+    def of(cls, run: RunReader, norm: Norm) -> "Reach":
+        rows = list(run.rows(_REACH.format(norm=norm), norm))
+        samples, smallest, searched = np.array(rows, float).reshape(-1, 3).T
+        return cls(samples.astype(np.int64), smallest, searched)
+
+    def verdicts(self, limit: float) -> tuple[Ints, Ints]:
+        """The images that are still right within `limit`, and those that are wrong.
+
+        One whose search ended in an error says nothing about robustness: it is in neither.
+        """
+        is_wrong = self.smallest <= limit
+        return self.samples[~is_wrong & (self.searched >= limit)], self.samples[is_wrong]
+
+    def accuracy(self, limit: float) -> Rate:
+        right, wrong = self.verdicts(limit)
+        return Rate(len(right), len(right) + len(wrong))
+
+
 def accuracy_curves(run: RunReader) -> dict[Budget, Rate]:
     """For each norm that an attack of the run works in, from its smallest budget up."""
+    return {
+        Budget(norm, limit): reach.accuracy(limit)
+        for norm, reach in reaches(run).items()
+        for limit in limits_of(run, norm, reach.smallest)
+    }
+
+
+def reaches(run: RunReader) -> dict[Norm, Reach]:
     used = {attack.norm for attack in run.attacks}
-    norms: tuple[Norm, ...] = ("pixels", "linf", "l2")
-    return {b: rate for norm in norms if norm in used for b, rate in _curve(run, norm).items()}
+    return {norm: Reach.of(run, norm) for norm in get_args(Norm) if norm in used}
 
 
-def _curve(run: RunReader, norm: Norm) -> dict[Budget, Rate]:
-    rows = list(run.rows(_REACH.format(norm=norm), norm))
-    smallest, searched = np.array(rows, float).reshape(-1, 2).T
-    curve = {}
-    for limit in _limits(run, norm, smallest):
-        # An image whose search ended in an error says nothing about robustness: it is left out.
-        right = int(((smallest > limit) & (searched >= limit)).sum())
-        curve[Budget(norm, limit)] = Rate(right, right + int((smallest <= limit).sum()))
-    return curve
+def was_searched(run: RunReader, budget: Budget) -> bool:
+    limits = [attack.budget.limit for attack in run.attacks if attack.norm == budget.norm]
+    return any(limit is None or limit >= (budget.limit or 0) for limit in limits)
 
 
-def _limits(run: RunReader, norm: Norm, smallest: Floats) -> list[float]:
+def limits_of(run: RunReader, norm: Norm, smallest: Floats) -> list[float]:
     """Those that were asked for; after a search for the smallest change, those that it found."""
     asked = [attack.budget.limit for attack in run.attacks if attack.norm == norm]
     limits = {limit for limit in asked if limit is not None}

@@ -69,6 +69,11 @@ class Summary:
     notes: list[str]
 
     @property
+    def is_partial(self) -> bool:
+        """The run is under way, or was stopped."""
+        return self.info.seconds is None
+
+    @property
     def accuracy_by_pixels(self) -> dict[int, Rate]:
         return {int(pixels): rate for pixels, rate in self.curve("pixels").items()}
 
@@ -78,8 +83,9 @@ class Summary:
 
     def as_dict(self) -> dict[str, Any]:
         info = asdict(self.info)
-        del info["class_names"], info["model_source"]
+        del info["class_names"], info["model_source"], info["identity"]
         return info | {
+            "partial": self.is_partial,
             "images_finished": self.images,
             "errors": self.errors,
             "clean_accuracy": self.clean_accuracy.as_dict(),
@@ -98,13 +104,27 @@ class Summary:
 
 
 def summarise(run: RunReader) -> Summary:
+    with run.snapshot() as still:
+        return _summary(still)
+
+
+def _summary(run: RunReader) -> Summary:
     [(images, judged, right)] = run.rows(
         "SELECT count(*), count(prediction), total(prediction = label) FROM samples"
     )
     [(errors,)] = run.rows("SELECT count(DISTINCT sample) FROM outcomes WHERE status = 'error'")
     clean = Rate(int(right), judged)
     attacks = [_attack(run, number, record) for number, record in enumerate(run.attacks, start=1)]
-    notes = [*run.info.notes, *_findings(run.info, images, clean, attacks), *masking_findings(run)]
+    notes = [*run.info.notes, *_findings(run.info, clean, attacks)]
+    if run.info.seconds is None:
+        done = sum(sum(attack.statuses.values()) for attack in attacks)
+        notes.insert(
+            0,
+            f"Partial: this run is unfinished, with {done:,} of {run.info.images * len(attacks):,} "
+            "outcomes. They come in input order, and so are no random sample.",
+        )
+    else:  # until then, one attack may only be ahead of another
+        notes += masking_findings(run)
     return Summary(run.info, images, errors, clean, accuracy_curves(run), attacks, notes)
 
 
@@ -140,10 +160,8 @@ def _median(sizes: tuple[float | None, ...]) -> float | None:
     return median(known) if known else None
 
 
-def _findings(info: RunInfo, images: int, clean: Rate, attacks: list[AttackSummary]) -> list[str]:
+def _findings(info: RunInfo, clean: Rate, attacks: list[AttackSummary]) -> list[str]:
     notes = []
-    if info.seconds is None:
-        notes.append(f"This run is unfinished: it has reached {images} of {info.images} images.")
     if info.labels == "predicted":
         notes.append("No labels were given, so the model's own predictions stand in for them.")
     elif clean.total >= 10 and clean.interval[0] <= 1 / info.classes:

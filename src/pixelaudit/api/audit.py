@@ -1,44 +1,39 @@
 """`audit`: the main job."""
 
 import os
-import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
-from datetime import UTC, datetime
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from pixelaudit import __version__
-from pixelaudit.api.result import Result
-from pixelaudit.attacks import Attack, parse_all
-from pixelaudit.attacks.base import PixelAttack
+from pixelaudit.api.result import REPORT, Result
+from pixelaudit.attacks import Attack, distinct, parse_all
 from pixelaudit.attacks.faint.base import FaintAttack
 from pixelaudit.attacks.suite import STANDARD, standard_suite
-from pixelaudit.core.errors import InputError, require_whole
+from pixelaudit.core.errors import InputError, ModelError, require_whole
 from pixelaudit.core.outcome import Status
-from pixelaudit.data import Dataset, open_data
+from pixelaudit.data import open_data
+from pixelaudit.engine import resume
+from pixelaudit.engine.backlog import Backlog
 from pixelaudit.engine.chance import require_better_than_chance
-from pixelaudit.engine.evaluators import (
-    EvaluatorChoice,
-    Precision,
-    ScoringOptions,
-)
-from pixelaudit.engine.job import Subject, searches_per_image
-from pixelaudit.engine.plan import Plan, make_plan
+from pixelaudit.engine.cluster import Cluster
+from pixelaudit.engine.evaluators import EvaluatorChoice, Precision, ScoringOptions
+from pixelaudit.engine.failures import ModelDownError
+from pixelaudit.engine.job import searches_per_image
+from pixelaudit.engine.plan import Brief
 from pixelaudit.engine.prepare import Setup, prepare
-from pixelaudit.engine.subjects import Unattacked, subjects
+from pixelaudit.engine.record import attack_record, carried_on, run_info
+from pixelaudit.engine.worker import Executor, Worker
 from pixelaudit.models import as_model
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.wording import counted, model_in_words
-from pixelaudit.store import AttackRecord, RunInfo, RunWriter, refuse_used_folder
+from pixelaudit.store import RunInfo, RunReader
+from pixelaudit.store.folder import holds_run, refuse_used_folder, sole_writer
+from pixelaudit.store.writer import RunWriter, create_run
 
-_KEPT_IMAGES, _KEPT_BYTES = 2000, 150 * 2**20
-_LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
 Attacks: TypeAlias = str | Attack | Sequence[str | Attack]
 
 
@@ -55,6 +50,8 @@ def audit(
     precision: Precision = "auto",
     batch_size: int | None = None,
     allow_chance: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
     progress: bool = True,
 ) -> Result:
     """Attack each image with each attack, and return the verified outcomes.
@@ -62,51 +59,62 @@ def audit(
     `model` comes from `load_model`, or is anything that it takes. `images` is a uint8 array
     (N, H, W, C), a tensor, PIL images, a `Dataset`, or any path that the command takes. Without
     labels, the model's own predictions stand in. `attacks="standard"` is the command's default
-    suite. `limit` takes a seeded sample across classes. The run is kept in `out`, a new or empty
-    folder; without it, only as long as the result. Clean accuracy near chance stops the run,
+    suite. `limit` takes a seeded sample across classes. Clean accuracy near chance stops the run,
     unless `allow_chance` is set.
+
+    The run is kept in `out`; without it, only as long as the result. If `out` holds a run of the
+    same job, only the work that is missing is done. `ray` is "local" or a cluster's address, where
+    `workers` actors share the work: by default one for each GPU, or else for each CPU.
     """
     started = time.perf_counter()
     chosen = parse_attacks(attacks)
     options = ScoringOptions(evaluator, precision, batch_size)
+    cluster = Cluster.asked_for(ray, workers)
     seed = require_whole("seed", seed, least=0)
-    if out is not None:
-        refuse_used_folder(Path(out).expanduser())
-    dataset = open_data(images, labels)
-    indices = dataset.sample(None if limit is None else require_whole("limit", limit), seed)
-    setup = prepare(as_model(model), dataset, indices, chosen)
-
-    if not allow_chance:
-        require_better_than_chance(setup, indices)
-    suite = standard_suite(setup.first.shape) if STANDARD in _listed(attacks) else []
-    optional = [attack for attack in suite if str(attack) not in map(str, chosen)]
-    plan = make_plan(setup, [*suite, *chosen], optional, options)
-    caps = {attack: attack.query_cap(setup.first.shape) for attack in plan.attacks}
-    info = _info(setup, dataset, len(indices), seed, plan)
-
-    display = ProgressDisplay(len(indices) * len(caps), progress)
-    display.say(
-        f"Auditing {counted(len(indices), 'image')} with {', '.join(map(str, caps))}: "
-        f"at most {cost_in_words(caps, len(indices), setup.classes.count)}."
-    )
-    display.say(model_in_words(info))
-    display.say(f"Evaluator: {info.evaluator}, in {info.precision} ({info.evaluator_reason}).")
-    for note in info.notes:
-        display.say(note)
-
+    limit = None if limit is None else require_whole("limit", limit)
     scratch = TemporaryDirectory(prefix="pixelaudit-") if out is None else None
     folder = Path(scratch.name if scratch else out or "").expanduser()
-    records = [_record(attack, cap, info.evaluator) for attack, cap in caps.items()]
-    with closing(RunWriter(folder, info, records)) as writer, display:
-        finished = fooled = 0
-        kept = _to_keep(indices, setup.first.size, seed)
-        feed = subjects(plan.clean_judge, setup.dataset, setup.label_of, indices)
-        for turn in plan.rounds(_keeping(feed, kept, writer), seed):
-            writer.add(turn.finished)
-            finished += len(turn.finished)
-            fooled += sum(outcome.status == Status.FOOLED for outcome in turn.finished)
-            display.update(finished, turn.under_way, fooled)
-        writer.set_info(seconds=time.perf_counter() - started)
+
+    with _reporting(folder, is_kept=scratch is None), ExitStack() as stack:
+        stored = _stored_run(folder, stack)
+        dataset = open_data(images, labels)
+        places = resume.find_places(stored, dataset, limit) if stored else {}
+        indices = dataset.sample(limit, seed, including=list(places.values()))
+        setup = prepare(as_model(model), dataset, indices, chosen)
+        suite = standard_suite(setup.first.shape) if STANDARD in _listed(attacks) else []
+        required = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
+        optional = [attack for attack in suite if str(attack) not in map(str, required)]
+        wanted = distinct([*suite, *required])
+        brief = Brief(setup.model, setup.first, wanted, optional, options, seed)
+        identity = {} if scratch else resume.identity_of(setup, brief)
+        if stored:
+            resume.require_same_job(stored, identity)
+            with ProgressDisplay(len(places), progress, what="stored images checked") as display:
+                resume.require_same_images(stored, setup, places, display.advance)
+        elif not allow_chance:
+            require_better_than_chance(setup, indices)
+
+        executor: Executor = (
+            stack.enter_context(cluster.executor(brief)) if cluster else Worker(brief)
+        )
+        info = run_info(
+            setup, executor.outline, images=len(indices), seed=seed, identity=identity,
+            limit=limit, labels_source=dataset.labels_source,
+        )  # fmt: skip
+        if stored is None:
+            stack.enter_context(sole_writer(folder))
+            refuse_used_folder(folder)  # of two runs that start at once, the slower is refused
+            create_run(folder, info)
+        writer = stack.enter_context(closing(RunWriter(folder)))
+        records = [attack_record(a, setup, executor.outline) for a in executor.outline.attacks]
+        writer.begin(records, places, **(carried_on(stored.info, info) if stored else {}))
+        run = RunReader(folder)
+        backlog = Backlog(setup, indices, executor.outline, run)
+        display = ProgressDisplay(backlog.total, progress, backlog.done)
+        for line in _opening(setup, executor.outline.attacks, info, backlog):
+            display.say(line)
+        with display:
+            _work(executor, backlog, writer, display, since=started - run.info.spent)
     return Result(folder, scratch, setup.model)
 
 
@@ -121,19 +129,65 @@ def _listed(attacks: Attacks) -> Sequence[str | Attack]:
     return [attacks] if isinstance(attacks, str | Attack) else attacks
 
 
-def _to_keep(indices: list[int], image_bytes: int, seed: int) -> set[int]:
-    """The clean images that the run holds for later measurements, whether fooled or not."""
-    count = min(len(indices), _KEPT_IMAGES, _KEPT_BYTES // image_bytes)
-    return set(np.random.default_rng(seed).choice(indices, count, replace=False).tolist())
+def _stored_run(folder: Path, stack: ExitStack) -> RunReader | None:
+    """The run to go on with, locked until the stack closes."""
+    if not holds_run(folder):
+        refuse_used_folder(folder)
+        return None
+    stack.enter_context(sole_writer(folder))
+    run = RunReader(folder)
+    if not run.info.identity:
+        raise InputError(
+            f"the run in {folder} does not record its weights, so it can be read but not resumed: "
+            "choose another --out"
+        )
+    return run
 
 
-def _keeping(
-    feed: Iterator[Subject | Unattacked], kept: set[int], writer: RunWriter
-) -> Iterator[Subject | Unattacked]:
-    for subject in feed:
-        if subject.sample.index in kept and subject.clean is not None:
-            writer.keep_clean(subject.sample, subject.clean)
-        yield subject
+@contextmanager
+def _reporting(folder: Path, is_kept: bool) -> Iterator[None]:
+    """A run that is cut short leaves a report of what is done, and no report is left stale."""
+    is_due = False
+    try:
+        yield
+        is_due = (folder / REPORT).exists()
+    except ModelDownError as error:
+        is_due = True
+        raise ModelError(str(error)) from error
+    except KeyboardInterrupt:
+        is_due = True
+        raise
+    finally:
+        if is_kept and is_due and holds_run(folder):
+            with suppress(InputError):
+                Result(folder).report()
+
+
+def _work(
+    executor: Executor, backlog: Backlog, writer: RunWriter, display: ProgressDisplay, since: float
+) -> None:
+    finished, fooled = backlog.done, backlog.fooled
+    for turn in executor.rounds(backlog.shards()):
+        if turn.finished:
+            kept = backlog.pictures_for(turn.finished)
+            writer.add(turn.finished, kept, spent=time.perf_counter() - since)
+        finished += len(turn.finished)
+        fooled += sum(outcome.status == Status.FOOLED for outcome in turn.finished)
+        display.update(finished, turn.under_way, f"{fooled:,} fooled")
+    writer.finish()
+
+
+def _opening(setup: Setup, attacks: list[Attack], info: RunInfo, backlog: Backlog) -> Iterator[str]:
+    caps = {attack: attack.query_cap(setup.first.shape) for attack in attacks}
+    yield (
+        f"Auditing {counted(info.images, 'image')} with {', '.join(map(str, attacks))}: "
+        f"at most {cost_in_words(caps, info.images, info.classes)}."
+    )
+    if backlog.done:
+        yield f"Resuming: {backlog.done:,} of {counted(backlog.total, 'outcome')} are stored."
+    yield model_in_words(info)
+    yield f"Evaluator: {info.evaluator}, in {info.precision} ({info.evaluator_reason})."
+    yield from info.notes
 
 
 def cost_in_words(caps: dict[Attack, int], images: int, classes: int) -> str:
@@ -143,42 +197,3 @@ def cost_in_words(caps: dict[Attack, int], images: int, classes: int) -> str:
         unit = "gradient passes" if in_gradients else "queries"
         totals[unit] += images * cap * searches_per_image(attack, classes)
     return " and ".join(f"{total:,} {unit}" for unit, total in totals.items())
-
-
-def _record(attack: Attack, cap: int, evaluator: str) -> AttackRecord:
-    norm, limit = attack.budget
-    is_sparse = isinstance(attack, PixelAttack) and attack.sets_one_pixel_at_a_time
-    return AttackRecord(
-        text=str(attack),
-        pixels=int(limit) if norm == "pixels" and limit else None,
-        target=None if attack.target is None else str(attack.target),
-        queries=cap,
-        evaluator=evaluator if is_sparse else "dense",
-        norm=norm,
-        eps=None if norm == "pixels" else limit,
-        uses_gradients=attack.needs_gradients,
-    )
-
-
-def _info(setup: Setup, dataset: Dataset, images: int, seed: int, plan: Plan) -> RunInfo:
-    evaluator, reason, precision = plan.describe()
-    loaded = (name for name in _LIBRARIES if name in sys.modules)
-    return RunInfo(
-        model=setup.model.name,
-        model_settings=dict(setup.model.settings),
-        model_source=dict(setup.model.source),
-        size=list(setup.first.shape),
-        classes=setup.classes.count,
-        class_names=list(setup.classes.names),
-        output=str(setup.model.output),
-        data=dataset.source,
-        images=images,
-        labels="predicted" if setup.label_of is None else "given",
-        seed=seed,
-        evaluator=evaluator,
-        evaluator_reason=reason,
-        precision=precision,
-        notes=[*setup.notes, *plan.notes],
-        versions={"pixelaudit": __version__} | {n: str(sys.modules[n].__version__) for n in loaded},
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
-    )

@@ -12,7 +12,7 @@ from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.harm import Harm
 from pixelaudit.data import open_data
 from pixelaudit.engine.evaluators import EvaluatorChoice, ScoringOptions
-from pixelaudit.engine.plan import make_plan
+from pixelaudit.engine.plan import Brief, make_plan
 from pixelaudit.engine.prepare import prepare
 from pixelaudit.engine.survey import default_stride, lattice_size, survey
 from pixelaudit.models import as_model
@@ -87,7 +87,7 @@ def pixel_map(
     display.say(
         f"Probing {positions:,} positions, {stride} apart: {positions * 2 ** shape[2]:,} queries."
     )
-    scoring = make_plan(setup, [Corners()], [], options).scoring
+    scoring = make_plan(Brief(setup.model, setup.first, [Corners()], options=options)).scoring
     assert scoring is not None
     with display:
         return PixelMap(**vars(survey(setup, scoring.evaluator, stride, display.update)))

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from pixelaudit.analysis.gate import Threshold
 from pixelaudit.analysis.summary import Summary, summarise
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.outcome import Outcome
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from pixelaudit.models import Model
 
+REPORT = "report.html"
 # Each column's source, and its type. Pandas' own types keep whole numbers whole beside gaps.
 _COLUMNS = {
     "attack": ("a.text", "string"),
@@ -94,7 +96,24 @@ class Result:
         from pixelaudit.report.html import write_report
 
         target = self.folder if path is None else Path(path)
-        return write_report(self.store, target / "report.html" if target.is_dir() else target)
+        with self.store.snapshot() as run:
+            return write_report(run, target / REPORT if target.is_dir() else target)
+
+    def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
+        """Write the rows of `to_frame` as a .csv, .parquet or .json file."""
+        from pixelaudit.report.export import export
+
+        return export(self.to_frame, Path(path).expanduser(), overwrite)
+
+    def shortfalls(self, *thresholds: str | float) -> list[str]:
+        """A sentence for each threshold that accuracy under attack misses; none if all are met.
+
+        `0.4` or `"40%"` is for the lowest accuracy in the run. `"pixels=1:40%"`,
+        `"linf=2/255:40%"` and `"l2=0.5:40%"` are for one budget. A partial run misses them all.
+        """
+        parsed = list(map(Threshold.parse, thresholds))
+        with self.store.snapshot() as run:
+            return list(filter(None, (threshold.shortfall(run) for threshold in parsed)))
 
     def __repr__(self) -> str:
         return summary_text(self.summary())

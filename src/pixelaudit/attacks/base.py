@@ -62,6 +62,11 @@ class Attack(Settings):
     def budget(self) -> Budget:
         raise NotImplementedError
 
+    @property
+    def ladder(self) -> str:
+        """The same for attacks that hand their examples on, from a smaller budget to a larger."""
+        return str(self)
+
     def check_fits(self, shape: Shape) -> None:
         """Refuse a budget that makes no sense for such images."""
 

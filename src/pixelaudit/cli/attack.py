@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import pixelaudit
 from pixelaudit.cli import options as o
-from pixelaudit.cli.output import new_folder, present, show
+from pixelaudit.cli.output import INTERRUPTED, new_folder, present, print_summary, show
 
 _ATTACK_HELP = (
     "A few pixels: pixel, pixel-grad, de, random, corners, lsa, sparse-rs. A faint change: fgsm, "
@@ -30,19 +30,22 @@ def run(
     attack: Annotated[
         list[str] | None, Option("--attack", "-a", metavar="NAME:KEY=VALUE,...", help=_ATTACK_HELP)
     ] = None,
-    labels: Annotated[
-        str | None,
-        Option(metavar="FILE", help="A folder's CSV or TSV, an .npy, or a Parquet column's name."),
+    labels: o.Labels = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="A new folder, or a run to go on with. Default: one in runs/."),
     ] = None,
-    out: o.Out = None,
     limit: Annotated[
         int | None, Option(metavar="N", help="Audit a seeded sample of N images.")
     ] = None,
-    seed: Annotated[int, Option(metavar="N", help="Fixes the sample and the searches.")] = 0,
+    seed: o.Seed = 0,
+    fail_under: o.FailUnder = None,
     as_json: o.Json = False,
     evaluator: o.EvaluatorName = "auto",
     precision: o.PrecisionName = "auto",
     batch_size: o.BatchSize = None,
+    ray: o.Ray = None,
+    workers: o.Workers = None,
     allow_chance: Annotated[
         bool, Option("--allow-chance", help="Go on even if clean accuracy is near chance.")
     ] = False,
@@ -50,22 +53,31 @@ def run(
     settings: o.ModelOptions,
 ) -> int:
     """Attack a model on some images, and write the examples and a report."""
+    from pixelaudit.analysis.gate import Threshold
     from pixelaudit.api.audit import audit, parse_attacks
     from pixelaudit.attacks.suite import STANDARD
     from pixelaudit.data import open_data
-    from pixelaudit.store import refuse_used_folder
+    from pixelaudit.store.folder import holds_run, require_room_for_run
 
     # What is quick to check comes before the model, which takes seconds to load.
     parse_attacks(attacks := attack or [STANDARD])
-    refuse_used_folder(folder := out or new_folder("run"))
+    for threshold in fail_under or ():
+        Threshold.parse(threshold)
+    require_room_for_run(folder := (out or new_folder("run")).expanduser())
     dataset = open_data(data, labels)
-    with redirect_stdout(sys.stderr):  # whatever the user's model prints must not spoil the JSON
-        result = audit(
-            settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
-            evaluator=cast(Any, evaluator), precision=cast(Any, precision), batch_size=batch_size,
-            allow_chance=allow_chance,
-        )  # fmt: skip
-    return present(result, as_json)
+    try:
+        with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
+            result = audit(
+                settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
+                evaluator=cast(Any, evaluator), precision=cast(Any, precision),
+                batch_size=batch_size, allow_chance=allow_chance, ray=ray, workers=workers,
+            )  # fmt: skip
+    except KeyboardInterrupt:
+        if holds_run(folder):
+            print_summary(pixelaudit.open_run(folder), as_json)
+            print(f"Stopped. The same command with --out {folder} goes on.", file=sys.stderr)
+        return INTERRUPTED
+    return present(result, as_json, fail_under or ())
 
 
 @o.with_model_options

@@ -1,14 +1,16 @@
 """The program: its commands, and how errors end it."""
 
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
 from typer import Option
 
 import pixelaudit
-from pixelaudit.cli import attack, study
+from pixelaudit.cli import attack, learn, read, study
 from pixelaudit.cli.output import BAD_INPUT, INTERRUPTED, SOME_ERRORS
 from pixelaudit.core.errors import InputError, ModelError
 
@@ -32,14 +34,17 @@ def _root(
 
 for command in (
     *(attack.run, attack.map_, attack.demo),
-    *(study.report, study.transfer, study.inspect, study.defend),
+    *(read.report, read.compare, read.export),
+    *(study.transfer, study.inspect, study.defend),
+    learn.train,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     try:
-        return int(app(arguments, prog_name="pixelaudit", standalone_mode=False) or 0)
+        with _stopping_on_request():
+            return int(app(arguments, prog_name="pixelaudit", standalone_mode=False) or 0)
     except InputError as error:
         return _fail(str(error), BAD_INPUT)
     except ModelError as error:
@@ -48,6 +53,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except typer.TyperException as error:
         return _fail(error.format_message(), BAD_INPUT)
+
+
+@contextmanager
+def _stopping_on_request() -> Iterator[None]:
+    """A scheduler's SIGTERM ends a command as Ctrl-C does."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _fail(message: str, status: int) -> int:

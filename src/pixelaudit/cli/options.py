@@ -31,10 +31,11 @@ ModelSource = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="file.py:factory, timm:NAME, torchvision:NAME, hf:NAME, an .onnx, .keras, .h5 or .pt2 "
-        "file, or a URL.",
+        help="file.py:factory, timm:NAME, torchvision:NAME, hf:NAME, zoo:NAME, an .onnx, .keras, "
+        ".h5 or .pt2 file, or a URL.",
     ),
 ]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
 EvaluatorName = Annotated[str, _speed_option("auto|cone|dense", "dense calls the model as it is.")]
 PrecisionName = Annotated[
     str, _speed_option("auto|float32", "auto searches in bfloat16 where that is safe and faster.")
@@ -42,6 +43,24 @@ PrecisionName = Annotated[
 BatchSize = Annotated[int | None, _speed_option("N", "Candidates in each call of the model.")]
 Out = Annotated[
     Path | None, Option(metavar="DIR", help="A new or empty folder. Default: a new one in runs/.")
+]
+Labels = Annotated[
+    str | None,
+    Option(metavar="FILE", help="A folder's CSV or TSV, an .npy, or a Parquet column's name."),
+]
+Seed = Annotated[int, Option(metavar="N", help="Fixes every random choice.")]
+Device = Annotated[str, _speed_option("auto|cpu|cuda", "Where the model runs.")]
+FailUnder = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[BUDGET:]SHARE",
+        help="Exit with status 1 if accuracy under attack is lower: 40%, pixels=1:40%, "
+        "linf=2/255:40% or l2=0.5:40%. May be repeated.",
+    ),
+]
+Ray = Annotated[str | None, _speed_option("local|ADDRESS", "Share the work among Ray's workers.")]
+Workers = Annotated[
+    int | None, _speed_option("N", "With --ray. Default: one for each GPU, or else for each CPU.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 
@@ -84,7 +103,7 @@ class ModelOptions:
             "A filter in front of the model: bit-depth, median, gaussian, jpeg or repair.",
         ),
     ] = None
-    device: Annotated[str, _speed_option("auto|cpu|cuda", "Where the model runs.")] = "auto"
+    device: Device = "auto"
     trust: Annotated[
         bool, _model_option(None, "Let the model's file run code of its own.", "--trust")
     ] = False

@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pixelaudit.api.result import Result
 
-BAD_INPUT, SOME_ERRORS, INTERRUPTED = 2, 3, 130
+BELOW_THRESHOLD, BAD_INPUT, SOME_ERRORS, INTERRUPTED = 1, 2, 3, 130
 
 
 def new_folder(kind: str) -> Path:
@@ -26,15 +26,26 @@ def show(facts: dict[str, Any], text_at_width: Callable[[int], str], as_json: bo
     print(json.dumps(facts) if as_json else text_at_width(width))
 
 
-def present(result: "Result", as_json: bool) -> int:
+def present(result: "Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:
+    """Writes the report, prints the summary, and returns the exit status."""
+    result.report()
+    return print_summary(result, as_json, thresholds)
+
+
+def print_summary(result: "Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:
+    from pixelaudit.api.result import REPORT
     from pixelaudit.report.text import summary_text
 
-    page, summary = result.report(), result.summary()
+    page, summary = result.folder / REPORT, result.summary()
     for name, reason in result.store.errors(limit=10):
         print(f"error in {name}: {reason}", file=sys.stderr)
+    shortfalls = result.shortfalls(*thresholds)
     facts = {"run": str(result.folder), "report": str(page), **summary.as_dict()}
+    facts |= {"shortfalls": shortfalls} if thresholds else {}
     show(facts, lambda width: f"{summary_text(summary, width)}\nReport: {page}", as_json)
-    return SOME_ERRORS if summary.errors else 0
+    for shortfall in shortfalls:
+        print(f"failed: {shortfall}", file=sys.stderr)
+    return BELOW_THRESHOLD if shortfalls else SOME_ERRORS if summary.errors else 0
 
 
 def refresh_report(result: "Result") -> None:

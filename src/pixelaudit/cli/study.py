@@ -11,20 +11,13 @@ from typer import Argument, Option
 
 import pixelaudit
 from pixelaudit.cli import options as o
-from pixelaudit.cli.output import new_folder, present, refresh_report, show
+from pixelaudit.cli.output import new_folder, refresh_report, show
 from pixelaudit.core.errors import InputError
-
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
-
-
-def report(run: RunFolder, as_json: o.Json = False) -> None:
-    """Write RUN/report.html again, and print the summary."""
-    present(pixelaudit.open_run(run), as_json)
 
 
 @o.with_model_options
 def transfer(
-    run: RunFolder,
+    run: o.RunFolder,
     rest: Annotated[
         list[str],
         Argument(
@@ -105,7 +98,7 @@ def inspect(
 
 @o.with_model_options
 def defend(
-    run: RunFolder,
+    run: o.RunFolder,
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="Default: loaded as the run names it.")
     ] = None,

@@ -11,6 +11,7 @@ from pixelaudit.cone.tables import Batch
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.asks import Evaluator, Request, split_like
 from pixelaudit.core.edits import Colour, Edit, apply_edit, colour_at
+from pixelaudit.core.room import Room
 from pixelaudit.models.torch_module import TorchBackend, to_numpy
 
 # Each move adds a little rounding error to the cache; filling it anew clears that.
@@ -37,6 +38,7 @@ class ConeEvaluator:
         self._network, self._backend = network, backend
         self._as_logits, self._dense = as_logits, dense
         self._bases: dict[int, _Base] = {}
+        self._room = Room()
         self.slots, self.batch_size = min(network.slots, dense.slots), network.batch_size
 
     def score(self, requests: Sequence[Request]) -> list[Floats]:
@@ -49,6 +51,16 @@ class ConeEvaluator:
         return [answers[request.slot] for request in requests]
 
     def _score_cones(self, requests: Sequence[Request]) -> list[Floats]:
+        while True:
+            try:
+                return self._try_cones(requests)
+            except Exception as error:
+                self._bases.clear()  # a cache may be half filled
+                self._room.shrink(error, self.batch_size, least=BATCH_STEP)
+                self.batch_size = self._room.most
+                self._network.fill_size = max(self._network.fill_size // 2, 1)
+
+    def _try_cones(self, requests: Sequence[Request]) -> list[Floats]:
         slots = np.concatenate([np.full(len(r.candidates), r.slot) for r in requests])
         positions = np.concatenate([r.candidates.positions[:, 0] for r in requests])
         colours = np.concatenate([r.candidates.colours[:, 0] for r in requests])

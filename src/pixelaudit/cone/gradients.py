@@ -15,6 +15,7 @@ from pixelaudit.core.asks import Slope, SlopeAt
 from pixelaudit.core.edits import apply_edit
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.goal import Goal
+from pixelaudit.core.room import Room
 from pixelaudit.models.outputs import OutputKind
 from pixelaudit.models.torch_module import TorchBackend, to_numpy
 
@@ -64,11 +65,28 @@ class Gradients:
         self.batch_size, self._smallest_batch = batch_size, smallest_batch
         self.device = backend.like.device
         self.defence: Filter | None = None  # in front of the model
+        self._room = Room()
 
     def __call__(
         self, images: Tensor, aims: Aims, soft: bool, gradient: bool, zoom: Tensor | None = None
     ) -> Seen:
         """One batch."""
+
+        def see(part: slice) -> Seen:
+            own = Aims(*(column[part] for column in aims))
+            return self._see(
+                images[part], own, soft, gradient, None if zoom is None else zoom[part]
+            )
+
+        first, *rest = self._room.fit(see, len(images))
+        if not rest:
+            return first
+        logits, losses, slopes = zip(first, *rest, strict=True)
+        return Seen(torch.cat(logits), torch.cat(losses), torch.cat(slopes) if gradient else None)
+
+    def _see(
+        self, images: Tensor, aims: Aims, soft: bool, gradient: bool, zoom: Tensor | None
+    ) -> Seen:
         with self._backend.evaluating(), torch.set_grad_enabled(gradient):
             images = images.detach().requires_grad_(gradient)
             pixels = images.permute(0, 3, 1, 2)
@@ -87,7 +105,8 @@ class Gradients:
     def _padded(self, count: int) -> int:
         """Kernels are compiled for each batch size, so there are only a few to each doubling."""
         step = max(2 ** count.bit_length() // (4 if self.device.type == "cuda" else 16), 1)
-        return max(min(-(-count // step) * step, self.batch_size), count, self._smallest_batch)
+        most = min(self.batch_size, self._room.most)
+        return max(min(-(-count // step) * step, most), count, self._smallest_batch)
 
     @torch.inference_mode(False)
     def slopes(self, asks: Sequence[tuple[Pixels, SlopeAt]], classes: int) -> list[Slope]:

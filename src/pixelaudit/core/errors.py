@@ -14,7 +14,8 @@ class ModelError(RuntimeError):
 
 def one_line(error: BaseException, limit: int = 240) -> str:
     """Describe someone else's exception briefly enough to sit inside our own message."""
-    text = " ".join(f"{type(error).__name__}: {error}".split())
+    kind = "" if isinstance(error, ModelError) else f"{type(error).__name__}: "
+    text = " ".join(f"{kind}{error}".split())
     return text if len(text) <= limit else text[:limit] + "..."
 
 

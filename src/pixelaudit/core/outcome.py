@@ -17,6 +17,10 @@ NAN_SCORES = "the model returned NaN for a changed image"
 OWN_TARGET = "target is the label"
 
 
+def model_failed(error: Exception) -> str:
+    return f"the model failed: {error}"
+
+
 class Status(StrEnum):
     FOOLED = "fooled"
     NOT_FOUND = "not_found"

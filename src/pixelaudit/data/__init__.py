@@ -1,6 +1,7 @@
 """Images in: arrays, archives, files, folders and datasets, all as one `Dataset`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def open_data(source: Any, labels: Any = None) -> Dataset:
     They are an array, an `.npy` file, a folder's table of labels, or a Parquet column's name.
     """
     try:
-        place = None
+        place, named = None, os.fspath(labels) if isinstance(labels, str | os.PathLike) else None
         if isinstance(labels, str | os.PathLike):
             if str(labels).lower().endswith(".npy"):
                 if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
@@ -37,7 +38,8 @@ def open_data(source: Any, labels: Any = None) -> Dataset:
         dataset = _open(source, place)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source}: {error.strerror}") from error
-    return dataset if labels is None else with_labels(dataset, labels)
+    dataset = dataset if labels is None else with_labels(dataset, labels)
+    return dataset if named is None else replace(dataset, labels_source=named)
 
 
 def _open(source: Any, labels: str | None) -> Dataset:

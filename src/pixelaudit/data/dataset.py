@@ -41,6 +41,7 @@ class Dataset:
     # For labels that are only known once their image is read, in place of `labels`.
     read_label: Callable[[int], Any] | None = None
     notes: Sequence[str] = ()
+    labels_source: str | None = None  # the file or column, if it is not part of `source`
 
     def __len__(self) -> int:
         return len(self.names)
@@ -55,14 +56,24 @@ class Dataset:
                 found.setdefault(size, self.names[index])
         return found
 
-    def sample(self, limit: int | None, seed: int) -> list[int]:
-        """Indices of `limit` random images, each class in its share, in input order."""
-        if limit is None or limit >= len(self):
-            return list(range(len(self)))
+    def sample(self, limit: int | None, seed: int, including: Sequence[int] = ()) -> list[int]:
+        """Indices of `limit` random images, each class in its share, in input order.
+
+        A larger sample holds a smaller one, except for a rare image where classes differ in size.
+        """
+        count = len(self)
+        if limit is None or limit >= count:
+            return list(range(count))
         rng = np.random.default_rng(seed)
-        labels = np.zeros(len(self), int) if self.labels is None else self.labels
-        order = rng.permutation(len(self))
-        order = order[np.argsort(labels[order], kind="stable")]
-        # Equal steps through the images, grouped by class, from a random start.
-        picks = (np.arange(limit) * len(self) + rng.integers(len(self))) // limit
-        return sorted(order[picks].tolist())
+        labels = np.zeros(count, int) if self.labels is None else self.labels
+        _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+        is_free = ~np.isin(np.arange(count), including)
+        order = np.lexsort((rng.permutation(count), is_free, classes))
+        own = classes[order]
+        rank = np.arange(count) - (np.cumsum(sizes) - sizes)[own]
+        # Each class's images take equal steps from 0 to 1, from a random start.
+        turn = (rank + rng.random(len(sizes))[own]) / sizes[own]
+        # The whole part of each class's share comes first, and nothing goes past its next image.
+        share = sizes[own] * limit
+        tier = 1 + ((rank + 1) * count > share).astype(int) + (rank * count >= share)
+        return sorted(order[np.lexsort((turn, tier * is_free[order]))[:limit]].tolist())

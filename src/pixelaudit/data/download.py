@@ -6,6 +6,7 @@ from pathlib import Path
 import pooch
 
 from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.files import cache_folder
 
 URL = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
@@ -16,7 +17,7 @@ def fetch_cifar10(split: str) -> list[Path]:
     if split not in SPLITS:
         raise InputError(f"cifar10 has the splits {' and '.join(SPLITS)}, not {split!r}")
     url = os.environ.get("PIXELAUDIT_CIFAR10_URL", URL)
-    cache = Path(os.environ.get("PIXELAUDIT_CACHE") or pooch.os_cache("pixelaudit"))
+    cache = cache_folder()
     members = [f"cifar-10-batches-bin/{name}.bin" for name in SPLITS[split]]
     try:
         unpack = pooch.Untar(members, extract_dir="cifar10")

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.errors import InputError
+from pixelaudit.engine.failures import Watch
 from pixelaudit.engine.prepare import Setup
-from pixelaudit.engine.subjects import subjects
+from pixelaudit.engine.subjects import read_item, subjects
 from pixelaudit.engine.verify import Judge
 
 _FEWEST, _MOST, _STEP = 10, 200, 10
@@ -20,11 +20,12 @@ def require_better_than_chance(setup: Setup, indices: Sequence[int]) -> None:
     if setup.label_of is None or len(indices) < _FEWEST:
         return
     order = np.random.default_rng(0).permutation(len(indices))[:_MOST].tolist()
-    judge = Judge(setup.model, _STEP, setup.model.logits)
-    feed = subjects(judge, setup.dataset, setup.label_of, [indices[place] for place in order])
+    judge, watch = Judge(setup.model, _STEP, setup.model.logits), Watch(setup.model, setup.first)
     chance = 1 / setup.classes.count
     pairs: list[tuple[int, int]] = []
-    while samples := [subject.sample for subject in islice(feed, _STEP)]:
+    for start in range(0, len(order), _STEP):
+        items = [read_item(setup, indices[place]) for place in order[start : start + _STEP]]
+        samples = [subject.sample for subject in subjects(judge, watch, items)]
         pairs += [(s.label or 0, s.prediction) for s in samples if s.prediction is not None]
         accuracy = Rate(sum(label == prediction for label, prediction in pairs), len(pairs))
         if accuracy.interval[0] > chance + 0.1 * (1 - chance):

@@ -49,6 +49,10 @@ class Pursuit:
     saw_nan: bool = False
     has_responded: bool = False  # a gradient was not zero; without gradients, a score moved
     is_inherited: bool = False  # from a smaller budget
+    failure: str = ""  # how the model failed on it
+
+    def start_again(self, failure: str) -> None:
+        vars(self).update(vars(Pursuit(self.subject, self.goal, failure=failure)))
 
 
 class Cohort:

@@ -1,7 +1,8 @@
 """One attack on one image: its targets, its budget and its best examples."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +11,17 @@ from pixelaudit.attacks.base import Attack, PixelAttack, Step, Task
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import SlopeAt
 from pixelaudit.core.edits import Candidates, Edit, apply_edit, colour_at
+from pixelaudit.core.errors import ModelError
 from pixelaudit.core.goal import Goal
-from pixelaudit.core.outcome import NAN_SCORES, OWN_TARGET, Example, Outcome, Sample, Status
+from pixelaudit.core.outcome import (
+    NAN_SCORES,
+    OWN_TARGET,
+    Example,
+    Outcome,
+    Sample,
+    Status,
+    model_failed,
+)
 from pixelaudit.core.streams import stream
 from pixelaudit.defences.isolation import Disguise
 from pixelaudit.engine.verify import Claim, Judge
@@ -28,6 +38,7 @@ class Subject:
     sample: Sample
     clean: Pixels
     logits: Floats
+    done: Mapping[str, Outcome | None] = field(default_factory=dict)  # as its `Item` says
 
 
 class _Success(NamedTuple):
@@ -109,6 +120,9 @@ class Job:
                 Status.FOOLED, "fooled" if self.attack.stops_at_success else reason
             )
         return self._outcome(Status.NOT_FOUND, reason if self._has_responded else "no response")
+
+    def failure(self, error: ModelError) -> Outcome:
+        return replace(self._outcome(Status.ERROR, model_failed(error)), examples=())
 
     def _pursue(self, goal: Goal, shared: dict[str, Any]) -> Step[str]:
         self.goal, subject = goal, self.subject

@@ -1,54 +1,73 @@
 """Reads the images, and sorts out those that there is no point in attacking."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.errors import ModelError
 from pixelaudit.core.goal import softmax
-from pixelaudit.core.outcome import Outcome, Sample, Status
+from pixelaudit.core.outcome import Outcome, Sample, Status, model_failed
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import image_digest
-from pixelaudit.data.dataset import Dataset, UnreadableError
-from pixelaudit.data.labels import LabelOf
+from pixelaudit.data.dataset import UnreadableError
+from pixelaudit.engine.failures import Watch
 from pixelaudit.engine.job import Subject
+from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.verify import Judge
+
+
+@dataclass(frozen=True)
+class Item:
+    """An image as the model gets it, or why there is none."""
+
+    sample: Sample
+    clean: Pixels | None
+    problem: str = ""
+    # The attacks that it has had. Those whose examples a larger budget may take have the outcome.
+    done: Mapping[str, Outcome | None] = field(default_factory=dict)
+
+    def error(self, reason: str) -> "Unattacked":
+        return Unattacked(self.sample, Status.ERROR, reason, self.done)
 
 
 @dataclass(frozen=True)
 class Unattacked:
     sample: Sample
     status: Status
-    reason: str = ""
-    clean: Pixels | None = None
+    reason: str
+    done: Mapping[str, Outcome | None]
 
-    def outcome(self, attack: str) -> Outcome:
-        return Outcome(self.sample, attack, self.status, reason=self.reason)
-
-
-def subjects(
-    judge: Judge, dataset: Dataset, label_of: LabelOf | None, indices: Sequence[int]
-) -> Iterator[Subject | Unattacked]:
-    for start in range(0, len(indices), judge.batch_size):
-        images: dict[Sample, Pixels] = {}
-        for index in indices[start : start + judge.batch_size]:
-            sample = Sample(index, dataset.names[index])
-            try:
-                sample = replace(sample, label=None if label_of is None else label_of(index))
-                images[sample] = frame(dataset.read(index), judge.model.framing)
-            except UnreadableError as error:
-                yield Unattacked(sample, Status.ERROR, str(error))
-        yield from map(_judge, images, images.values(), judge.logits([*images.values()]))
+    def outcomes(self, attacks: Sequence[str]) -> list[Outcome]:
+        left = (attack for attack in attacks if attack not in self.done)
+        return [Outcome(self.sample, attack, self.status, reason=self.reason) for attack in left]
 
 
-def _judge(sample: Sample, clean: Pixels, logits: Floats) -> Subject | Unattacked:
+def read_item(setup: Setup, index: int) -> Item:
+    sample = Sample(index, setup.dataset.names[index])
+    try:
+        sample = replace(sample, label=None if setup.label_of is None else setup.label_of(index))
+        return Item(sample, frame(setup.dataset.read(index), setup.model.framing))
+    except UnreadableError as error:
+        return Item(sample, None, str(error))
+
+
+def subjects(judge: Judge, watch: Watch, items: Sequence[Item]) -> list[Subject | Unattacked]:
+    answers = iter(watch.ask(judge.logits, [i.clean for i in items if i.clean is not None]))
+    return [i.error(i.problem) if i.clean is None else _judge(i, next(answers)) for i in items]
+
+
+def _judge(item: Item, logits: Floats | ModelError) -> Subject | Unattacked:
+    assert item.clean is not None
+    if isinstance(logits, ModelError):
+        return item.error(model_failed(logits))
     if not np.isfinite(logits).all():
-        return Unattacked(sample, Status.ERROR, "the model returned NaN or infinity")
-    prediction = int(logits.argmax())
-    label = prediction if sample.label is None else sample.label
+        return item.error("the model returned NaN or infinity")
+    index, name, prediction = item.sample.index, item.sample.name, int(logits.argmax())
+    label = prediction if item.sample.label is None else item.sample.label
     confidence = float(softmax(logits)[prediction])
-    sample = Sample(sample.index, sample.name, label, prediction, confidence, image_digest(clean))
+    sample = Sample(index, name, label, prediction, confidence, image_digest(item.clean))
     if prediction != label:
-        return Unattacked(sample, Status.ALREADY_WRONG, clean=clean)
-    return Subject(sample, clean, logits)
+        return Unattacked(sample, Status.ALREADY_WRONG, "", item.done)
+    return Subject(sample, item.clean, logits, item.done)

@@ -16,6 +16,7 @@ from pixelaudit.cone.simplify import simplify
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Evaluator
 from pixelaudit.core.errors import one_line
+from pixelaudit.core.room import Room
 from pixelaudit.engine.dense import DenseEvaluator
 from pixelaudit.engine.evaluators import Scoring, ScoringOptions, batch_of, slots_for
 from pixelaudit.engine.mixed import mixed_if_faithful
@@ -118,10 +119,12 @@ class _Builder:
         return ConeEvaluator(cone, self._backend, self._model.as_logits, dense) if cone else dense
 
     def _logits(self, network: DenseNetwork) -> Callable[[Pixels], Floats]:
-        def logits(images: Pixels) -> Floats:
+        room = Room()
+
+        def call(images: Pixels) -> Floats:
             with self._backend.evaluating(), torch.inference_mode():
                 batch = np.repeat(images, 2, axis=0) if len(images) == 1 else images
                 raw = network(self._backend.to_tensor(batch)).reshape(len(batch), -1)
             return self._model.as_logits(to_numpy(raw[: len(images)]))
 
-        return logits
+        return lambda images: np.concatenate(room.fit(lambda part: call(images[part]), len(images)))

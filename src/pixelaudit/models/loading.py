@@ -86,7 +86,9 @@ def load_model(
         again |= {option: settings[option] for option in given if option in settings}
         again |= _origin(name) | {"weights": weights and _absolute(weights)}
     known = loaded.classes if classes is None else Classes(len(classes), tuple(map(str, classes)))
-    return replace(model, classes=known, output=output, settings=settings, source=again)
+    return replace(
+        model, classes=known, output=output, settings=settings, source=again, wanted_device=device
+    )
 
 
 def _wrap(

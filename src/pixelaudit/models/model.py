@@ -9,10 +9,11 @@ import numpy as np
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
+from pixelaudit.core.room import Room
 from pixelaudit.models.outputs import OutputKind, detect_kind, to_logits, unwrap
 
 
@@ -31,16 +32,18 @@ class Model:
     smallest_batch: int = 1
     is_random: bool = False
     returns_nan: bool = False  # for some plain images, though not the first
+    wanted_device: str = "auto"
+    room: Room = field(default_factory=Room, repr=False, compare=False)
 
     def raw(self, images: Pixels) -> Floats:
         """The model's own outputs for uint8 (N, H, W, C) images, a row for each."""
         images = images if self.defence is None else self.defence(images)
+        return np.concatenate(self.room.fit(lambda part: self._call(images[part]), len(images)))
+
+    def _call(self, images: Pixels) -> Floats:
         # Always a copy: the model may write into it.
         batch = np.repeat(images, self.smallest_batch if len(images) == 1 else 1, axis=0)
-        try:
-            scores = np.asarray(unwrap(self.backend(batch)))
-        except Exception as error:
-            raise ModelError(one_line(error)) from error
+        scores = np.asarray(unwrap(self.backend(batch)))
         rows = np.atleast_1d(scores.squeeze())
         has_rows = len(batch) == 1 or len(rows) == len(batch)
         if scores.dtype.kind not in "biuf" or rows.ndim > min(2, len(batch)) or not has_rows:

@@ -1,8 +1,12 @@
 """An `.onnx` file, through onnxruntime."""
 
 import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.limits import require_extra
@@ -19,35 +23,51 @@ _DTYPES = {
 }
 
 
-def load(text: str, wanted: Wanted) -> Loaded:
-    require_extra("onnx", "onnxruntime")
-    import onnxruntime
+class _Session:
+    """Travels to another machine as the model's own bytes."""
 
-    def open_session(threads: int) -> onnxruntime.InferenceSession:
+    def __init__(self, model: Path | bytes, threads: int) -> None:
+        import onnxruntime
+
         options = onnxruntime.SessionOptions()
         options.log_severity_level, options.intra_op_num_threads = 4, threads
+        self._model = model
+        self.inner = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self.output = ""
+
+    def __call__(self, values: NDArray[Any]) -> NDArray[Any]:
+        scores: NDArray[Any] = self.inner.run([self.output], {self._input: values})[0]
+        return scores
+
+    @cached_property
+    def _input(self) -> str:
+        return str(self.inner.get_inputs()[0].name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        content = self._model.read_bytes() if isinstance(self._model, Path) else self._model
+        return _Session, (content, 1), {"output": self.output}
+
+
+def load(text: str, wanted: Wanted) -> Loaded:
+    require_extra("onnx", "onnxruntime")
+
+    def open_session(threads: int) -> _Session:
         try:
-            return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+            return _Session(path.resolve(), threads)
         except Exception as error:
             raise InputError(f"{path} is not a readable ONNX model ({one_line(error)})") from error
 
     path = existing_file(text)
     session, workers = open_session(0), 1
-    if len(inputs := session.get_inputs()) != 1 or inputs[0].type not in _DTYPES:
+    if len(inputs := session.inner.get_inputs()) != 1 or inputs[0].type not in _DTYPES:
         found = ", ".join(f"{one.name} ({one.type})" for one in inputs)
         raise InputError(f"{path} must take one tensor of images, and takes {found}")
     signature = read_signature(text, inputs[0].shape, wanted)
     if signature.batch:
         # A small fixed batch cannot keep several cores busy, so each core takes its own.
         session, workers = open_session(1), min(os.cpu_count() or 1, 8)
-    floats = [
-        o.name for o in session.get_outputs() if _DTYPES.get(o.type, np.dtype(int)).kind == "f"
-    ]
-    outputs, key = [scores_among(text, floats)], inputs[0].name
-    runtime = Runtime(
-        lambda values: session.run(outputs, {key: values})[0],
-        signature,
-        _DTYPES[inputs[0].type],
-        workers,
-    )
+    outputs = session.inner.get_outputs()
+    floats = [o.name for o in outputs if _DTYPES.get(o.type, np.dtype(int)).kind == "f"]
+    session.output = scores_among(text, floats)
+    runtime = Runtime(session, signature, _DTYPES[inputs[0].type], workers, file=path.resolve())
     return Loaded(runtime, signature.framing)

@@ -1,8 +1,10 @@
 """A model outside PyTorch that takes one array: an ONNX session, a server, or Keras elsewhere."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,14 +24,25 @@ class Runtime:
     dtype: np.dtype[Any]
     workers: int = 1  # calls at once
     max_batch: int | None = None
+    file: Path | None = None  # that holds its weights
 
 
 class RuntimeBackend:
     def __init__(self, runtime: Runtime, preprocessing: Preprocessing) -> None:
-        self._runtime, self._bgr = runtime, preprocessing.bgr
+        self._runtime, self._preprocessing = runtime, preprocessing
         mean, std = np.array(preprocessing.mean), np.array(preprocessing.std)
         self._gain, self._offset = preprocessing.scale / 255 / std, -mean / std
         self._pool = ThreadPoolExecutor(runtime.workers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RuntimeBackend, (self._runtime, self._preprocessing)
+
+    def weights_digest(self) -> str | None:
+        file = self._runtime.file
+        if file is None:
+            return None
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
 
     def __call__(self, images: Pixels) -> NDArray[Any]:
         runtime = self._runtime
@@ -52,7 +65,7 @@ class RuntimeBackend:
 
     def _inputs(self, images: Pixels) -> NDArray[Any]:
         dtype, is_planar = self._runtime.dtype, self._runtime.signature.layout == "nchw"
-        images = images[..., ::-1] if self._bgr else images
+        images = images[..., ::-1] if self._preprocessing.bgr else images
         laid_out = images.transpose(0, 3, 1, 2) if is_planar else images
         if dtype.kind != "f":
             return np.ascontiguousarray(laid_out, dtype)

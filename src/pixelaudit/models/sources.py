@@ -8,10 +8,10 @@ from pixelaudit.core.errors import InputError
 from pixelaudit.models.request import Loaded, Wanted
 
 FORMS = (
-    "a model is file.py:factory, timm:NAME, torchvision:NAME, hf:NAME, an .onnx, .keras, .h5 or "
-    ".pt2 file, or a URL; in Python, also a module or a callable"
+    "a model is file.py:factory, timm:NAME, torchvision:NAME, hf:NAME, zoo:NAME, an .onnx, "
+    ".keras, .h5 or .pt2 file, or a URL; in Python, also a module or a callable"
 )
-HUBS = {"timm:": "timm_hub", "torchvision:": "torchvision_hub", "hf:": "hf_hub"}
+HUBS = {"timm:": "timm_hub", "torchvision:": "torchvision_hub", "hf:": "hf_hub", "zoo:": "zoo"}
 URLS = {"http://": "served", "https://": "served"}
 FILES = {
     ".onnx": "onnx_file",

@@ -1,6 +1,7 @@
 """A `torch.nn.Module` with its preprocessing. The module is used as found and left so."""
 
 import copy
+import hashlib
 import itertools
 import os
 from collections.abc import Iterator, Mapping
@@ -31,6 +32,28 @@ class TorchBackend:
             (t for t in _tensors(module) if t.is_floating_point()), torch.empty(0)
         ).new_empty(0)
         self._mean, self._std = (self.like.new_tensor(v).view(-1, 1, 1) for v in (mean, std))
+
+    @torch.inference_mode(False)
+    def on(self, device: str) -> "TorchBackend":
+        """Itself if it is there already, and otherwise a copy."""
+        if self.like.device == (place := device_named(device)):
+            return self
+        moved = copy.copy(self)
+        moved.module = copy.deepcopy(self.module).to(place)
+        moved.like, moved._mean, moved._std = (
+            t.to(place) for t in (self.like, self._mean, self._std)
+        )
+        return moved
+
+    def weights_digest(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in self.module.state_dict().values():
+            if torch.is_tensor(tensor) and tensor.layout == torch.strided:
+                plain = tensor.int_repr() if tensor.is_quantized else tensor
+                digest.update(
+                    plain.reshape(-1).contiguous().view(torch.uint8).numpy(force=True).data
+                )
+        return digest.hexdigest()
 
     def to_tensor(self, images: Pixels) -> torch.Tensor:
         """Floats (N, C, H, W) on the 0..255 scale, with channels last in memory."""
@@ -102,7 +125,7 @@ def wrap_module(
 ) -> Model:
     """`is_ours` says that we built the module. Anyone else's is copied before it is changed."""
     module, framing = loaded.network, loaded.framing
-    target = _device(device, is_ours)
+    target = None if device == "auto" and not is_ours else device_named(device)
     moves = target is not None and any(t.device != target for t in _tensors(module))
     if not is_ours and (moves or weights is not None):
         module = copy.deepcopy(module)
@@ -121,9 +144,9 @@ def wrap_module(
     return Model(backend, name, framing, settings=settings | {"device": str(backend.like.device)})
 
 
-def _device(device: str, is_ours: bool) -> torch.device | None:
+def device_named(device: str) -> torch.device:
     if device == "auto":
-        return _device("cuda", is_ours) if is_ours and torch.cuda.is_available() else None
+        return device_named("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, number = device.partition(":")
     if device == "cpu":
         return torch.device("cpu")

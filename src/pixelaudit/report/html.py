@@ -10,15 +10,17 @@ from pathlib import Path
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from pixelaudit.analysis.comparison import stored_comparisons
 from pixelaudit.analysis.protection import stored_measures
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.analysis.summary import Summary, summarise
 from pixelaudit.analysis.transfer import stored_pairs
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.budget import NORM_NAMES, Budget, Norm
-from pixelaudit.core.errors import InputError
+from pixelaudit.core.files import replacing
 from pixelaudit.core.outcome import Example, Outcome
 from pixelaudit.report import wording
+from pixelaudit.report.comparison import comparison_grid, comparison_notes
 from pixelaudit.report.protection import protection_grids, protection_notes
 from pixelaudit.report.tables import Grid
 from pixelaudit.report.transfer import transfer_grids, transfer_notes
@@ -68,11 +70,8 @@ def write_report(run: RunReader, path: Path) -> Path:
         examples=examples,
         errors=run.errors(_LISTED_ERRORS),
     )
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
     return path
 
 
@@ -93,6 +92,8 @@ def _sections(run: RunReader) -> Iterator[tuple[list[Grid], list[str]]]:
     rows, notes = stored_measures(run)
     if rows:
         yield protection_grids(rows), protection_notes(rows, notes)
+    for comparison in stored_comparisons(run):
+        yield [comparison_grid(comparison)], comparison_notes(comparison)
 
 
 def _cards(run: RunReader) -> Iterator[_Card]:

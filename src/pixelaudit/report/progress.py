@@ -12,8 +12,9 @@ _SECONDS_BETWEEN_LINES = 10
 
 
 class ProgressDisplay:
-    def __init__(self, total: int, enabled: bool) -> None:
-        self._total, self._advanced = total, 0
+    def __init__(self, total: int, enabled: bool, done_before: int = 0, what: str = "done") -> None:
+        self._total, self._advanced, self._done_before = total, 0, done_before
+        self._what = what
         self._console = plain_console(stderr=True, quiet=not enabled, soft_wrap=True)
         self._live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = Progress(
@@ -45,13 +46,13 @@ class ProgressDisplay:
         self._advanced += finished
         self.update(self._advanced)
 
-    def update(self, finished: int, under_way: float = 0, fooled: int | None = None) -> None:
+    def update(self, finished: int, under_way: float = 0, remark: str = "") -> None:
         """`under_way` adds up the running searches, each as the share of its budget spent."""
         now, done = time.monotonic(), finished + under_way
-        text = f"{finished:,}/{self._total:,} done"
-        text += "" if fooled is None else f", {fooled:,} fooled"
-        if done > 0 and finished < self._total:
-            left = (now - self._started) * (self._total - done) / done
+        text = f"{finished:,}/{self._total:,} {self._what}"
+        text += f", {remark}" if remark else ""
+        if done > self._done_before and finished < self._total:
+            left = (now - self._started) * (self._total - done) / (done - self._done_before)
             text += f", about {timedelta(seconds=round(left))} remaining"
         self._bar.update(self._task, completed=done, description=text)
         due = now - self._last_line >= _SECONDS_BETWEEN_LINES or finished == self._total

@@ -35,4 +35,12 @@ def _add_norms(db: sqlite3.Connection, picture: PictureAt) -> None:
             db.execute("UPDATE examples SET linf = ?, l2 = ? WHERE rowid = ?", (linf, l2, row))
 
 
-_STEPS = (_add_norms,)
+def _add_identity(db: sqlite3.Connection, picture: PictureAt) -> None:
+    """Its weights are unknown, so its identity stays empty and it cannot be resumed."""
+    db.execute(
+        "INSERT INTO info SELECT 'spent', json FROM info WHERE key = 'seconds' AND json != 'null'"
+    )
+    db.commit()
+
+
+_STEPS = (_add_norms, _add_identity)

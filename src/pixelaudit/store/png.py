@@ -17,11 +17,6 @@ def encode_png(pixels: Pixels) -> bytes:
     return png.getvalue()
 
 
-def write_png(path: Path, pixels: Pixels) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encode_png(pixels))
-
-
 def read_png(path: Path) -> Pixels:
     with Image.open(path, formats=["PNG"]) as image:
         return np.atleast_3d(np.array(image))

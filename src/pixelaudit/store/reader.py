@@ -1,5 +1,6 @@
 """Reads a run folder, finished or not."""
 
+import copy
 import json
 import sqlite3
 import weakref
@@ -24,7 +25,7 @@ SELECT s.*, a.text, o.status, o.queries, o.gradients, o.target, o.margin, o.reas
     e.prediction, e.confidence, e.pixels, e.linf, e.l2, e.path, e.clean_path
 FROM outcomes o JOIN samples s ON s.id = o.sample JOIN attacks a ON a.id = o.attack
     LEFT JOIN examples e USING (attack, sample)
-WHERE a.text = coalesce(?, a.text)
+WHERE {}
 ORDER BY o.attack, o.sample, e.rank
 """
 
@@ -35,6 +36,7 @@ class RunReader:
         if not (folder / DATABASE).is_file():
             raise InputError(f"{folder} is not a run: it has no {DATABASE}")
         self._migrated: sqlite3.Connection | None = None
+        self._snapshot: sqlite3.Connection | None = None
         [(version,)] = self.rows("PRAGMA user_version")
         if not 1 <= version <= FORMAT_VERSION:
             problem = "needs a newer pixelaudit" if version > FORMAT_VERSION else "is not a run"
@@ -43,6 +45,9 @@ class RunReader:
             with self._database() as stored:
                 self._migrated = migrated(stored, version, self.picture)
             weakref.finalize(self, self._migrated.close)
+        self._read_heading()
+
+    def _read_heading(self) -> None:
         self.info = RunInfo(
             **{key: json.loads(text) for key, text in self.rows("SELECT * FROM info")}
         )
@@ -51,25 +56,45 @@ class RunReader:
             for row in self.rows("SELECT * FROM attacks")
         ]
 
+    @contextmanager
+    def snapshot(self) -> Iterator["RunReader"]:
+        """A reader that sees the run as it is now, whatever is written meanwhile."""
+        if self._migrated is not None or self._snapshot is not None:
+            yield self
+            return
+        with self._database() as db:
+            db.execute("BEGIN")
+            still = copy.copy(self)
+            still._snapshot = db
+            still._read_heading()
+            self.info, self.attacks = still.info, still.attacks
+            yield still
+
     def rows(self, query: str, *parameters: Any) -> Iterator[tuple[Any, ...]]:
         with self._database() as db:
             yield from db.execute(query, parameters)
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        address = (self.folder / DATABASE).as_uri() + "?mode=ro"
+        # A writer that is killed as it opens or closes leaves a journal, to be rolled back.
+        mode = "rw" if (self.folder / f"{DATABASE}-journal").exists() else "ro"
+        address = f"{(self.folder / DATABASE).as_uri()}?mode={mode}"
         try:
-            if self._migrated is not None:
-                yield self._migrated
+            if held := self._migrated or self._snapshot:
+                yield held
                 return
             with closing(sqlite3.connect(address, uri=True)) as db:
                 yield db
         except sqlite3.DatabaseError as error:
             raise InputError(f"cannot read {self.folder / DATABASE}: {error}") from error
 
-    def outcomes(self, of_attack: str | None = None) -> Iterator[Outcome]:
+    def outcomes(self, of_attack: str | None = None, index: int | None = None) -> Iterator[Outcome]:
         """For each attack, in input order. Pictures are read as the iteration reaches them."""
-        for head, rows in groupby(self.rows(_OUTCOMES, of_attack), key=lambda row: row[:-7]):
+        wanted = {
+            k: v for k, v in {"a.text = ?": of_attack, "s.id = ?": index}.items() if v is not None
+        }
+        query = _OUTCOMES.format(" AND ".join(wanted) or "1")
+        for head, rows in groupby(self.rows(query, *wanted.values()), key=lambda row: row[:-7]):
             attack, status, queries, gradients, target, margin, reason, history = head[6:]
             yield Outcome(
                 Sample(*head[:6]),
@@ -83,6 +108,11 @@ class RunReader:
                 examples=tuple(self._example(row[-7:]) for row in rows if row[-1] is not None),
                 history=tuple(json.loads(history)),
             )
+
+    def samples_of(self, attack: str) -> list[int]:
+        """The images that have an outcome of it."""
+        query = "SELECT sample FROM outcomes JOIN attacks ON id = attack WHERE text = ?"
+        return [sample for (sample,) in self.rows(query, attack)]
 
     def attacks_called(self, name: object) -> list[str]:
         """The run's attack with this text form; failing that, all with this name."""

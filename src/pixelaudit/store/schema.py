@@ -5,7 +5,7 @@ from typing import Any
 
 from pixelaudit.core.budget import Budget, Norm
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DATABASE = "run.sqlite"
 
 TABLES = """
@@ -96,6 +96,10 @@ class RunInfo:
     seconds: float | None = None  # None until the run has finished
     # The arguments of `load_model` that give the model again, if it came from a name or a file.
     model_source: dict[str, Any] = field(default_factory=dict)
+    spent: float = 0  # seconds so far, over all the commands that worked on it
+    identity: dict[str, Any] = field(default_factory=dict)  # what a resume must match
+    limit: int | None = None
+    labels_source: str | None = None  # the file or column, if the data did not bring them
 
     def class_name(self, index: int) -> str:
         return self.class_names[index] if self.class_names else str(index)

@@ -1,119 +1,143 @@
-"""Creates a run folder and adds outcomes to it as they finish."""
+"""Adds outcomes to a run as they finish. Hold `sole_writer` while one is open."""
 
 import json
-import os
 import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, astuple
+from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.files import replacing
 from pixelaudit.core.outcome import Example, Outcome, Sample
-from pixelaudit.store.png import write_png
+from pixelaudit.store import mending
+from pixelaudit.store.png import encode_png
 from pixelaudit.store.schema import DATABASE, FORMAT_VERSION, TABLES, AttackRecord, RunInfo
 
+_SECONDS_FOR_READERS = 60
 
-def refuse_used_folder(folder: Path) -> None:
-    if (folder / DATABASE).exists():
-        raise InputError(
-            f"{folder} already holds a run, which is never overwritten: choose another --out"
+
+def create_run(folder: Path, info: RunInfo) -> None:
+    """The file appears whole, so a reader or a resume never meets half a run."""
+    with (
+        _writing(folder),
+        replacing(folder / DATABASE) as draft,
+        closing(sqlite3.connect(draft)) as db,
+        db,
+    ):
+        db.executescript(
+            f"PRAGMA journal_mode = OFF; BEGIN; {TABLES} PRAGMA user_version = {FORMAT_VERSION};"
         )
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an empty folder: choose another --out")
-    home = next(path for path in [folder.absolute(), *folder.absolute().parents] if path.exists())
-    if not home.is_dir() or not os.access(home, os.W_OK):
-        raise InputError(f"{home} is not a folder that can be written to: choose another --out")
-
-
-@contextmanager
-def filling(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """A new or empty folder to write into."""
-    path = Path(folder).expanduser()
-    refuse_used_folder(path)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        yield path
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from error
+        _set_info(db, asdict(info))
 
 
 class RunWriter:
-    def __init__(self, folder: Path, info: RunInfo, attacks: Sequence[AttackRecord]) -> None:
+    def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._attack_ids = {attack.text: number for number, attack in enumerate(attacks, start=1)}
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / DATABASE).touch(exist_ok=False)  # of two runs started at once, one fails
-        except OSError as error:
-            raise InputError(f"cannot start a run in {folder}: {error.strerror}") from error
-        self._db = sqlite3.connect(folder / DATABASE)
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        self._db.executescript(f"BEGIN; {TABLES} PRAGMA user_version = {FORMAT_VERSION};")
-        for attack in attacks:
-            self._insert("attacks", self._attack_ids[attack.text], *astuple(attack))
-        self.set_info(**asdict(info))
+        self._attack_ids: dict[str, int] = {}
+        self._clean_paths: dict[int, str] = {}
+        with _writing(folder):
+            self._db = sqlite3.connect(folder / DATABASE, timeout=_SECONDS_FOR_READERS)
+            self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
 
-    def set_info(self, **values: Any) -> None:
-        with self._db:
-            rows = [(key, json.dumps(value)) for key, value in values.items()]
-            self._db.executemany("INSERT OR REPLACE INTO info VALUES (?, ?)", rows)
+    def begin(
+        self, attacks: Sequence[AttackRecord], places: Mapping[int, int], **info: Any
+    ) -> None:
+        """Takes on the attacks that are new, and moves each stored image to its present place."""
+        db = self._db
+        with _writing(self._folder), db:
+            mending.forget_failures(db, self._folder)
+            mending.renumber(db, places)
+            for attack in attacks:
+                self._insert("attacks", None, *astuple(attack), or_ignore=True)
+            _set_info(db, info)
+        with _writing(self._folder):
+            mending.remove_stray_pictures(db, self._folder)
+            self._attack_ids = dict(db.execute("SELECT text, id FROM attacks"))
+            self._clean_paths = dict(
+                db.execute("SELECT sample, clean_path FROM examples UNION SELECT * FROM pictures")
+            )
 
-    def add(self, outcomes: Iterable[Outcome]) -> None:
+    def add(self, outcomes: Iterable[Outcome], kept: Mapping[int, Pixels], **info: Any) -> None:
         """All or none. Pictures are written first, so no row ever points to a missing one."""
-        with self._db:
+        with _writing(self._folder), self._db:
             for outcome in outcomes:
-                sample = astuple(outcome.sample)
-                self._db.execute("INSERT OR IGNORE INTO samples VALUES (?, ?, ?, ?, ?, ?)", sample)
-                key = self._attack_ids[outcome.attack], outcome.index
-                self._insert(
-                    "outcomes",
-                    *key,
-                    outcome.status.value,
-                    outcome.queries,
-                    outcome.gradients,
-                    outcome.target,
-                    outcome.margin,
-                    outcome.reason,
-                    json.dumps(outcome.history),
-                )
-                for rank, example in enumerate(outcome.examples):
-                    pixels, linf, l2 = example.size
-                    facts = example.prediction, example.confidence, pixels
-                    paths = self._save(outcome, example)
-                    self._insert("examples", *key, rank, *facts, *paths, linf, l2)
+                sample = outcome.sample
+                self._insert("samples", *vars(sample).values(), or_ignore=True)
+                if sample.index in kept:
+                    path = self._save_clean(sample, kept[sample.index])
+                    self._insert("pictures", sample.index, path, or_ignore=True)
+                self._add_outcome(outcome)
+            _set_info(self._db, info)
 
-    def keep_clean(self, sample: Sample, clean: Pixels) -> None:
-        """Its row is committed with the next outcomes."""
-        self._insert("pictures", sample.index, self._save_clean(sample, clean))
+    def finish(self) -> None:
+        with _writing(self._folder), self._db:
+            self._db.execute(
+                "REPLACE INTO info SELECT 'seconds', json FROM info WHERE key = 'spent'"
+            )
 
     def close(self) -> None:
-        try:
+        # Someone may be reading the run, or the disk be full: it is complete as it is.
+        with closing(self._db), suppress(sqlite3.OperationalError):
             self._db.rollback()
             # Leaves one plain file, which opens from read-only media too.
             self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
-        except sqlite3.OperationalError:
-            pass  # someone is reading the run; it is complete as it is
-        finally:
-            self._db.close()
 
-    def _insert(self, table: str, *values: Any) -> None:
-        self._db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(values))})", values)
+    def _add_outcome(self, outcome: Outcome) -> None:
+        key = self._attack_ids[outcome.attack], outcome.index
+        self._insert(
+            "outcomes", *key, outcome.status.value, outcome.queries, outcome.gradients,
+            outcome.target, outcome.margin, outcome.reason, json.dumps(outcome.history),
+        )  # fmt: skip
+        for rank, example in enumerate(outcome.examples):
+            pixels, linf, l2 = example.size
+            facts = example.prediction, example.confidence, pixels
+            self._insert("examples", *key, rank, *facts, *self._save(outcome, example), linf, l2)
+
+    def _insert(self, table: str, *values: Any, or_ignore: bool = False) -> None:
+        marks = ", ".join("?" * len(values))
+        self._db.execute(f"INSERT {'OR IGNORE' * or_ignore} INTO {table} VALUES ({marks})", values)
 
     def _save(self, outcome: Outcome, example: Example) -> tuple[str, str]:
         attack = f"{self._attack_ids[outcome.attack]}-{slug(outcome.attack)}"
-        path = f"examples/{attack}/{_stem(outcome.sample)}-as-{example.prediction}.png"
-        write_png(self._folder / path, example.image)
-        return path, self._save_clean(outcome.sample, example.clean)
+        stem = f"examples/{attack}/{_stem(outcome.sample)}-as-{example.prediction}"
+        return self._new_png(stem, example.image), self._save_clean(outcome.sample, example.clean)
 
     def _save_clean(self, sample: Sample, clean: Pixels) -> str:
-        path = f"clean/{_stem(sample)}.png"
-        if not (self._folder / path).exists():
-            write_png(self._folder / path, clean)
-        return path
+        if sample.index not in self._clean_paths:
+            self._clean_paths[sample.index] = self._new_png(f"clean/{_stem(sample)}", clean)
+        return self._clean_paths[sample.index]
+
+    def _new_png(self, stem: str, pixels: Pixels) -> str:
+        """An image that has moved to another place keeps its file, so a name may be taken."""
+        names = (f"{stem}.png" if number == 1 else f"{stem}-{number}.png" for number in count(1))
+        name = next(name for name in names if not (self._folder / name).exists())
+        path = self._folder / name
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True)
+        path.write_bytes(encode_png(pixels))
+        return name
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.OperationalError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(
+            f"cannot write to {folder} ({cause}). What it holds is intact, and the same command "
+            "goes on from there"
+        ) from error
+
+
+def _set_info(db: sqlite3.Connection, values: Mapping[str, Any]) -> None:
+    rows = [(key, json.dumps(value)) for key, value in values.items()]
+    db.executemany("INSERT OR REPLACE INTO info VALUES (?, ?)", rows)
 
 
 def _stem(sample: Sample) -> str:

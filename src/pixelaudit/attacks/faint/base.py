@@ -98,8 +98,9 @@ class BoundedAttack(FaintAttack):
         return self.stop == "success"
 
     @property
-    def reuses_smaller_budgets(self) -> bool:
-        return self.stops_at_success
+    def ladder(self) -> str:
+        rest = self.model_dump(exclude={"eps"})
+        return f"{self.name}{rest}" if self.stops_at_success else str(self)
 
     def whole(self, change: "Tensor", rows: Rows) -> "Tensor":
         """A change within the budget, in whole grey levels and still within it."""

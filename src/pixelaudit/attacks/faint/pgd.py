@@ -27,8 +27,8 @@ class FGSM(BoundedAttack):
         return 1
 
     @property
-    def reuses_smaller_budgets(self) -> bool:
-        return False  # it would save one gradient, and the result would not be the formula's
+    def ladder(self) -> str:
+        return str(self)  # sharing would save one gradient, and not give the formula's result
 
     def descend(self, rows: Rows) -> Looks:
         yield Look(rows.low * 0)

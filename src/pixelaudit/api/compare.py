@@ -1,0 +1,34 @@
+"""`compare`: the paired difference of two runs."""
+
+import os
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pixelaudit.analysis.comparison import COMPARISONS, Paired, pair_up, stored_comparisons
+from pixelaudit.api.result import Result, as_result
+from pixelaudit.report.comparison import comparison_grid, comparison_notes
+from pixelaudit.report.tables import as_text
+from pixelaudit.store import save_extra
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Paired):
+    """`rows` has clean accuracy, and then each budget that both runs searched."""
+
+    def as_dict(self) -> dict[str, Any]:
+        return vars(self) | {"rows": [row.as_dict() for row in self.rows]}
+
+    def text(self, width: int = 100) -> str:
+        return as_text([comparison_grid(self), *comparison_notes(self)], width)
+
+    def __repr__(self) -> str:
+        return self.text()
+
+
+def compare(a: Result | str | os.PathLike[str], b: Result | str | os.PathLike[str]) -> Comparison:
+    """Accuracy in run `b` less that in run `a`, on the images that they share. `b` keeps it."""
+    with as_result(a).store.snapshot() as first, as_result(b).store.snapshot() as second:
+        paired = pair_up(first, second)
+        kept = [other for other in stored_comparisons(second) if other.a != paired.a]
+    problems = save_extra(second.folder, COMPARISONS, list(map(asdict, [*kept, paired])))
+    return Comparison(paired.a, paired.b, paired.rows, [*paired.notes, *problems])

@@ -1,0 +1,37 @@
+"""The commands that train a model. Each imports what it needs only when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import pixelaudit
+from pixelaudit.cli import options as o
+from pixelaudit.cli.output import show
+
+Lessons = Annotated[str, Argument(metavar="DATA", help="Labelled images, as for run.")]
+Exam = Annotated[
+    Path | None,
+    Option(metavar="DATA", help="Images to test on. Default: a tenth of DATA, or CIFAR-10's own."),
+]
+
+
+def train(
+    network: Annotated[str, Argument(metavar="allconv|nin|vgg16")],
+    data: Lessons,
+    test: Exam = None,
+    labels: o.Labels = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Default: NAME.safetensors; for vgg16, in the cache."),
+    ] = None,
+    epochs: Annotated[int | None, Option(metavar="N", help="Default: the recipe's.")] = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    as_json: o.Json = False,
+) -> None:
+    """Train one of the one-pixel paper's networks. The same command goes on after a stop."""
+    trained = pixelaudit.train(
+        network, data, labels, test=test, out=out, epochs=epochs, seed=seed, device=device
+    )
+    show(trained.as_dict(), lambda _: str(trained), as_json)

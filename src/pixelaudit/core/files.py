@@ -1,0 +1,41 @@
+"""Where files go, and writing one whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pixelaudit.core.errors import InputError
+
+
+def cache_folder() -> Path:
+    import pooch
+
+    return Path(os.environ.get("PIXELAUDIT_CACHE") or pooch.os_cache("pixelaudit"))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the place of `path` once it is complete."""
+    draft = path.with_name(f".{os.getpid()}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def refuse_used_file(path: Path) -> None:
+    if path.exists():
+        raise InputError(f"{path} exists, and is never overwritten: choose another --out")
+    require_writable(path.parent)
+
+
+def require_writable(folder: Path) -> None:
+    home = next(path for path in [folder.absolute(), *folder.absolute().parents] if path.exists())
+    if not home.is_dir() or not os.access(home, os.W_OK):
+        raise InputError(f"{home} is not a folder that can be written to: choose another --out")

@@ -1,0 +1,102 @@
+"""Keeps Ray's actors fed with shards, and replaces those that die."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from pixelaudit import __version__
+from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.engine.cluster.actor import Actor
+from pixelaudit.engine.cluster.ledger import Ledger
+from pixelaudit.engine.cluster.parcel import can_use_gpu, pack
+from pixelaudit.engine.failures import ModelDownError
+from pixelaudit.engine.plan import Brief, Outline
+from pixelaudit.engine.scheduler import Round
+from pixelaudit.engine.worker import Shard
+
+_FAILED_STARTS_EACH = 3
+
+
+class RayExecutor:
+    """Each actor has one call under way. No disk is shared: images and examples travel in them."""
+
+    outline: Outline
+
+    def __init__(self, brief: Brief, workers: int | None) -> None:
+        resources = ray.cluster_resources()
+        gpus = int(resources.get("GPU", 0)) if can_use_gpu(brief) else 0
+        self._count = workers or gpus or int(resources.get("CPU", 0))
+        if not self._count:
+            raise InputError("the Ray cluster has no CPUs: give --workers, to wait for it to grow")
+        self._kind = ray.remote(num_cpus=1, num_gpus=min(gpus, 1))(Actor)
+        self._job = ray.put(pack(brief)), "cuda" if gpus else "cpu", __version__
+        self._calls: dict[Any, Any] = {}  # the actor of each
+        self._idle: list[Any] = []
+        self._under_way: dict[Any, float] = {}  # for each actor that has started
+        self._failed_starts = 0
+
+    def start(self) -> None:
+        """Returns once one actor has loaded the model. The others join in when they have."""
+        for _ in range(self._count):
+            self._hire()
+        while not self._idle:
+            self._next_reply()
+
+    def rounds(self, shards: Iterator[Shard]) -> Iterator[Round]:
+        ledger = Ledger(shards, list(map(str, self.outline.attacks)))
+        self._feed(ledger)
+        while not ledger.is_settled:
+            actor, turn = self._next_reply()
+            finished = ledger.write_off(actor) if turn is None else turn.finished
+            if turn is not None and finished:
+                ledger.repay(actor, finished)
+            self._feed(ledger)
+            yield Round(finished, sum(self._under_way.values()))
+
+    def close(self) -> None:
+        for actor in [*self._calls.values(), *self._idle]:
+            ray.kill(actor)
+
+    def _hire(self) -> None:
+        actor = self._kind.remote()
+        self._calls[actor.start.remote(*self._job)] = actor
+
+    def _feed(self, ledger: Ledger) -> None:
+        for actor in list(self._idle):
+            if (shard := ledger.lend(actor)) or ledger.owes(actor):
+                self._calls[actor.take.remote(shard) if shard else actor.finish.remote()] = actor
+                self._idle.remove(actor)
+
+    def _next_reply(self) -> tuple[Any, Round | None]:
+        """An actor, and what it has finished: None if it died."""
+        [call], _ = ray.wait(list(self._calls))
+        actor = self._calls.pop(call)
+        try:
+            reply = ray.get(call)
+        except RayError as error:
+            ray.kill(actor)
+            self._replace(actor, error)
+            return actor, None
+        if isinstance(reply, Outline):
+            self.outline, self._failed_starts = getattr(self, "outline", reply), 0
+            reply = Round([]), True
+        turn, is_ready = reply
+        self._under_way[actor] = turn.under_way
+        if is_ready:
+            self._idle.append(actor)
+        else:
+            self._calls[actor.go_on.remote()] = actor
+        return actor, turn
+
+    def _replace(self, actor: Any, error: RayError) -> None:
+        if isinstance(error, RayTaskError):
+            # It is alive, and raised what a local run would have raised.
+            is_ours = isinstance(error.cause, InputError | ModelError | ModelDownError)
+            raise error.cause if is_ours else error from None
+        if self._under_way.pop(actor, None) is None:
+            self._failed_starts += 1
+        if self._failed_starts >= _FAILED_STARTS_EACH * self._count:
+            raise InputError(f"Ray's workers keep dying as they start ({one_line(error, 600)})")
+        self._hire()

@@ -1,0 +1,64 @@
+"""What a run's store says about its job."""
+
+import sys
+from datetime import UTC, datetime
+from typing import Any
+
+from pixelaudit import __version__
+from pixelaudit.attacks.base import Attack, PixelAttack
+from pixelaudit.engine.plan import Outline
+from pixelaudit.engine.prepare import Setup
+from pixelaudit.store import AttackRecord, RunInfo
+
+_LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
+
+
+def attack_record(attack: Attack, setup: Setup, outline: Outline) -> AttackRecord:
+    norm, limit = attack.budget
+    is_sparse = isinstance(attack, PixelAttack) and attack.sets_one_pixel_at_a_time
+    return AttackRecord(
+        text=str(attack),
+        pixels=int(limit) if norm == "pixels" and limit else None,
+        target=None if attack.target is None else str(attack.target),
+        queries=attack.query_cap(setup.first.shape),
+        evaluator=outline.evaluator if is_sparse else "dense",
+        norm=norm,
+        eps=None if norm == "pixels" else limit,
+        uses_gradients=attack.needs_gradients,
+    )
+
+
+def run_info(setup: Setup, outline: Outline, **given: Any) -> RunInfo:
+    loaded = (name for name in _LIBRARIES if name in sys.modules)
+    return RunInfo(
+        model=setup.model.name,
+        model_settings=dict(setup.model.settings),
+        model_source=dict(setup.model.source),
+        size=list(setup.first.shape),
+        classes=setup.classes.count,
+        class_names=list(setup.classes.names),
+        output=str(setup.model.output),
+        data=setup.dataset.source,
+        labels="predicted" if setup.label_of is None else "given",
+        evaluator=outline.evaluator,
+        evaluator_reason=outline.reason,
+        precision=outline.precision,
+        notes=[*setup.notes, *outline.notes],
+        versions={"pixelaudit": __version__} | {n: str(sys.modules[n].__version__) for n in loaded},
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        **given,
+    )
+
+
+def carried_on(then: RunInfo, now: RunInfo) -> dict[str, Any]:
+    """The info of a run that goes on. Its figures rest on both commands, so both count."""
+    marks = {f"Part of this run was made with pixelaudit {then.versions['pixelaudit']}."} - {
+        f"Part of this run was made with pixelaudit {__version__}."
+    }
+    earlier = [note for note in then.notes if note.startswith("Part of this run")]
+    return vars(now) | {
+        "started": then.started,
+        "spent": then.spent,
+        "precision": then.precision if now.precision == "float32" else now.precision,
+        "notes": [*now.notes, *dict.fromkeys([*earlier, *marks])],
+    }

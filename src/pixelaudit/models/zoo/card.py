@@ -1,0 +1,47 @@
+"""A zoo network's weights file, which says what it holds and how it was made."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import nn
+
+from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.files import replacing
+
+
+@dataclass(frozen=True)
+class Card:
+    network: str
+    classes: int
+    class_names: list[str]
+    mean: list[float]
+    std: list[float]
+    recipe: str
+    seed: int
+    trained_on: int  # images
+    correct: int  # of those that it was tested on, in half precision as stored
+    tested_on: int
+
+
+def write_weights(path: Path, network: nn.Module, card: Card) -> None:
+    state = {
+        name: (tensor.half() if tensor.is_floating_point() else tensor).cpu().contiguous()
+        for name, tensor in network.state_dict().items()
+    }
+    with replacing(path) as draft:
+        draft.write_bytes(save(state, {"card": json.dumps(asdict(card))}))
+
+
+def read_card(path: Path) -> Card | None:
+    """None for weights that `train` did not write."""
+    if path.suffix != ".safetensors":
+        return None
+    try:
+        with safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get("card")
+        return None if text is None else Card(**json.loads(text))
+    except (OSError, SafetensorError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is not a readable weights file ({one_line(error)})") from error

@@ -1,0 +1,65 @@
+"""Which folders may be written to, and by whom."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.files import require_writable
+from pixelaudit.store.schema import DATABASE
+
+
+def holds_run(folder: Path) -> bool:
+    return (folder / DATABASE).exists()
+
+
+def refuse_used_folder(folder: Path) -> None:
+    """Hidden files do not count: a killed run may have left its lock."""
+    if holds_run(folder):
+        raise InputError(f"{folder} holds a run, which is never overwritten: choose another --out")
+    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+        raise InputError(f"{folder} exists and is not an empty folder: choose another --out")
+    require_writable(folder)
+
+
+def require_room_for_run(folder: Path) -> None:
+    """A new folder, an empty one, or a run that nobody is writing."""
+    if not holds_run(folder):
+        refuse_used_folder(folder)
+        return
+    with sole_writer(folder):
+        pass
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """The system frees the lock when its holder ends, however that happens."""
+    lock = FileLock(folder / ".run.lock", timeout=0.2)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"another process is writing the run in {folder}: wait for it, or choose another --out"
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def filling(folder: str | os.PathLike[str]) -> Iterator[Path]:
+    """A new or empty folder to write into."""
+    path = Path(folder).expanduser()
+    refuse_used_folder(path)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        yield path
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from error

@@ -1,0 +1,60 @@
+"""Readies a stored run for more work."""
+
+import sqlite3
+from collections.abc import Mapping
+from pathlib import Path
+
+_OUR_PICTURES = ("clean/[0-9][0-9][0-9][0-9][0-9]*.png", "examples/[0-9]*/[0-9]*-as-[0-9]*.png")
+_NAMED_PICTURES = """
+SELECT path FROM examples UNION SELECT clean_path FROM examples UNION SELECT path FROM pictures
+"""
+_SAMPLE_COLUMNS = {
+    "samples": "id",
+    "outcomes": "sample",
+    "examples": "sample",
+    "pictures": "sample",
+}
+
+
+def forget_failures(db: sqlite3.Connection, folder: Path) -> None:
+    """Errors are tried again, as are outcomes whose pictures a power cut left empty."""
+    lost = {path for (path,) in db.execute(_NAMED_PICTURES) if not _has_content(folder / path)}
+    if lost:
+        rows = db.execute("SELECT attack, sample, path, clean_path FROM examples")
+        keys = {row[:2] for row in rows if lost.intersection(row[2:])}
+        for table in ("examples", "outcomes"):
+            db.executemany(f"DELETE FROM {table} WHERE (attack, sample) = (?, ?)", keys)
+        rows = db.execute("SELECT sample, path FROM pictures")
+        samples = [(sample,) for sample, path in rows if path in lost]
+        db.executemany("DELETE FROM pictures WHERE sample = ?", samples)
+    db.execute("DELETE FROM outcomes WHERE status = 'error'")
+    for table, column in (("samples", "id"), ("pictures", "sample")):
+        db.execute(f"DELETE FROM {table} WHERE {column} NOT IN (SELECT sample FROM outcomes)")
+
+
+def renumber(db: sqlite3.Connection, places: Mapping[int, int]) -> None:
+    """By way of negative numbers, so that no two images share one on the way."""
+    moves = [(old, new) for old, new in places.items() if old != new]
+    if not moves:
+        return
+    db.execute("CREATE TEMP TABLE moves (old INTEGER PRIMARY KEY, new INTEGER)")
+    db.executemany("INSERT INTO moves VALUES (?, ?)", moves)
+    for table, column in _SAMPLE_COLUMNS.items():
+        db.execute(
+            f"UPDATE {table} SET {column} = -1 - (SELECT new FROM moves WHERE old = {column})"
+            f" WHERE {column} IN (SELECT old FROM moves)"
+        )
+        db.execute(f"UPDATE {table} SET {column} = -1 - {column} WHERE {column} < 0")
+
+
+def remove_stray_pictures(db: sqlite3.Connection, folder: Path) -> None:
+    """Those of outcomes that were cut off before their commit."""
+    named = {folder / path for (path,) in db.execute(_NAMED_PICTURES)}
+    for pattern in _OUR_PICTURES:
+        for path in set(folder.glob(pattern)) - named:
+            if path.resolve().is_relative_to(folder.resolve()):
+                path.unlink()
+
+
+def _has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0

@@ -1,0 +1,1 @@
+"""Training the papers' networks, and hardening a user's."""

@@ -1,0 +1,91 @@
+"""The labelled images that training learns from, and those that it is tested on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from pixelaudit.core.arrays import Ints, Pixels
+from pixelaudit.core.classes import Classes
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.framing import Framing
+from pixelaudit.core.resize import frame
+from pixelaudit.data import Dataset, open_data
+from pixelaudit.data.dataset import UnreadableError
+from pixelaudit.data.labels import match_labels
+
+_FEWEST, _MOST_HELD_OUT, _MOST_BYTES, _MOST_CLASSES = 10, 5000, 8 * 2**30, 100_000
+
+
+@dataclass(frozen=True)
+class Part:
+    dataset: Dataset
+    indices: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Material:
+    images: Pixels
+    labels: Ints
+
+    @cached_property
+    def digest(self) -> str:
+        digest = sha256(self.images.data)
+        digest.update(self.labels.data)
+        return digest.hexdigest()
+
+
+def split(data: Any, labels: Any, test: Any, seed: int) -> tuple[Part, Part]:
+    """To learn from, and to test on. Without `test`, a tenth is held out."""
+    if isinstance(data, str) and data == "cifar10":
+        data, test = "cifar10:train", "cifar10:test" if test is None else test
+    dataset = open_data(data, labels)
+    if len(dataset) < _FEWEST:
+        raise InputError(f"training needs at least {_FEWEST} images, and there are {len(dataset)}")
+    if test is not None:
+        other = open_data(*test) if isinstance(test, tuple) else open_data(test)
+        return Part(dataset, range(len(dataset))), Part(other, range(len(other)))
+    held = dataset.sample(min(len(dataset) // 10, _MOST_HELD_OUT), seed)
+    return Part(dataset, np.setdiff1d(range(len(dataset)), held).tolist()), Part(dataset, held)
+
+
+def classes_of(dataset: Dataset) -> Classes:
+    """Those that a new network gets."""
+    names = dataset.label_names
+    if names is not None and len(names) > 1:
+        return Classes(len(names), tuple(names))
+    label_of, _, _ = match_labels(dataset, Classes(_MOST_CLASSES))
+    labels = set() if label_of is None else set(map(label_of, range(len(dataset))))
+    if len(labels) < 2:
+        raise InputError(f"training needs labels of two classes, and {dataset.source} lacks them")
+    return Classes(max(labels) + 1)
+
+
+def read_material(part: Part, framing: Framing, classes: Classes) -> Material:
+    dataset = part.dataset
+    label_of, _, _ = match_labels(dataset, classes)
+    if label_of is None:
+        raise InputError(f"training needs labels, and {dataset.source} has none")
+    assert framing.size is not None
+    shape = len(part.indices), *framing.size, framing.channels or 3
+    if np.prod(shape) > _MOST_BYTES:
+        raise InputError(
+            f"{shape[0]:,} such images are past the limit of 8 GiB for training: give fewer"
+        )
+    images, labels = np.empty(shape, np.uint8), np.empty(shape[0], np.int64)
+    for row, index in enumerate(part.indices):
+        try:
+            labels[row], images[row] = label_of(index), frame(dataset.read(index), framing)
+        except UnreadableError as error:
+            raise InputError(f"{dataset.names[index]} is {error}: mend or remove it") from error
+    return Material(images, labels)
+
+
+def accuracy_of(classify: Any, material: Material, batch: int = 64) -> tuple[int, int]:
+    """How many are right, of how many."""
+    starts = range(0, len(material.labels), batch)
+    answers = np.concatenate([classify(material.images[s : s + batch]).argmax(1) for s in starts])
+    return int((answers == material.labels).sum()), len(answers)
