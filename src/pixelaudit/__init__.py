@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pixelaudit.api.compare import Comparison, compare
     from pixelaudit.api.defend import Protection, defend
     from pixelaudit.api.defended import defended
+    from pixelaudit.api.harden import harden
     from pixelaudit.api.inspection import Inspection, inspect, inspect_run
     from pixelaudit.api.pixel_map import PixelMap, pixel_map
     from pixelaudit.api.result import Result, open_run
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from pixelaudit.core.errors import InputError, ModelError
     from pixelaudit.core.outcome import Example, Outcome, Status
     from pixelaudit.models import Model, load_model
+    from pixelaudit.papers.forensics import reproduce_pixel_forensics
+    from pixelaudit.papers.one_pixel import reproduce_one_pixel
 
 # Imported on first use, so that `--help` waits for none of them.
 _HOMES = {
@@ -42,6 +45,9 @@ _HOMES = {
     "Example": "core.outcome",
     "Outcome": "core.outcome",
     "Status": "core.outcome",
+    "harden": "api.harden",
+    "reproduce_one_pixel": "papers.one_pixel",
+    "reproduce_pixel_forensics": "papers.forensics",
     "train": "api.train",
     "Model": "models",
     "load_model": "models",
@@ -65,11 +71,14 @@ __all__ = [
     "defences",
     "defend",
     "defended",
+    "harden",
     "inspect",
     "inspect_run",
     "load_model",
     "open_run",
     "pixel_map",
+    "reproduce_one_pixel",
+    "reproduce_pixel_forensics",
     "train",
     "transfer",
 ]

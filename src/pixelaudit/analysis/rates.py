@@ -7,6 +7,14 @@ from typing import Any
 from scipy.special import betaincinv
 
 
+def exact_interval(count: float, total: float) -> tuple[float, float]:
+    """Clopper and Pearson's 95% interval."""
+    rest = total - count
+    low = betaincinv(count, rest + 1, 0.025) if count else 0.0
+    high = betaincinv(count + 1, rest, 0.975) if rest > 0 else 1.0
+    return float(low), float(high)
+
+
 @dataclass(frozen=True)
 class Rate:
     count: int
@@ -18,11 +26,7 @@ class Rate:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """The exact (Clopper-Pearson) 95% interval."""
-        count, rest = self.count, self.total - self.count
-        low = betaincinv(count, rest + 1, 0.025) if count else 0.0
-        high = betaincinv(count + 1, rest, 0.975) if rest else 1.0
-        return float(low), float(high)
+        return exact_interval(self.count, self.total)
 
     def as_dict(self) -> dict[str, Any]:
         return {

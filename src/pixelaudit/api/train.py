@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from pixelaudit.analysis.rates import Rate
-from pixelaudit.core.errors import InputError, require_whole
+from pixelaudit.core.errors import require_whole
 from pixelaudit.core.files import refuse_used_file
 from pixelaudit.models import load_model, zoo
 from pixelaudit.models.torch_module import device_named
+from pixelaudit.models.weights import require_safetensors
 from pixelaudit.models.zoo.card import Card, write_weights
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.training.checkpoint import Checkpoint
@@ -69,8 +70,7 @@ def train(
     recipe = recipe if epochs is None else replace(recipe, epochs=require_whole("epochs", epochs))
     default = Path(f"{network}.safetensors") if network in zoo.SHIPPED else zoo.home_of(network)
     weights = default if out is None else Path(out).expanduser()
-    if weights.suffix != ".safetensors":
-        raise InputError(f"the weights' file must end in .safetensors, unlike {weights}")
+    require_safetensors(weights)
     refuse_used_file(weights)
     place = device_named(device)
     parts = split(images, labels, test, seed)

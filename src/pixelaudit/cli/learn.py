@@ -1,5 +1,7 @@
 """The commands that train a model. Each imports what it needs only when it runs."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -35,3 +37,34 @@ def train(
         network, data, labels, test=test, out=out, epochs=epochs, seed=seed, device=device
     )
     show(trained.as_dict(), lambda _: str(trained), as_json)
+
+
+@o.with_model_options
+def harden(
+    model: o.ModelSource,
+    data: Lessons,
+    attack: Annotated[
+        str, Option("--attack", "-a", metavar="NAME:KEY=VALUE", help="Such as pgd:eps=2/255.")
+    ] = "pixel",
+    test: Exam = None,
+    labels: o.Labels = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Default: NAME-hardened.safetensors, beside --weights."),
+    ] = None,
+    epochs: Annotated[
+        float | None, Option(metavar="N", help="Default: one, and at least 200 steps.")
+    ] = None,
+    limit: Annotated[int, Option(metavar="N", help="Images for each audit.")] = 500,
+    seed: o.Seed = 0,
+    as_json: o.Json = False,
+    *,
+    settings: o.ModelOptions,
+) -> None:
+    """Fine-tune a PyTorch model against an attack, write new weights, and audit them."""
+    with redirect_stdout(sys.stderr):
+        hardened = pixelaudit.harden(
+            settings.load(model), data, labels, attack, test=test, out=out, epochs=epochs,
+            limit=limit, seed=seed,
+        )  # fmt: skip
+    show(hardened.as_dict(), hardened.text, as_json)

@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 import pixelaudit
-from pixelaudit.cli import attack, learn, read, study
+from pixelaudit.cli import attack, learn, read, reproduce, study
 from pixelaudit.cli.output import BAD_INPUT, INTERRUPTED, SOME_ERRORS
 from pixelaudit.core.errors import InputError, ModelError
 
@@ -36,9 +36,10 @@ for command in (
     *(attack.run, attack.map_, attack.demo),
     *(read.report, read.compare, read.export),
     *(study.transfer, study.inspect, study.defend),
-    learn.train,
+    *(learn.train, learn.harden),
 ):
     app.command(command.__name__.rstrip("_"))(command)
+app.add_typer(reproduce.app, name="reproduce")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -95,7 +95,7 @@ class Gradients:
             if spare := self._padded(len(pixels)) - len(pixels):
                 pixels = torch.cat([pixels, pixels[:spare].detach()])
             raw = self._forward(pixels.to(self._backend.like.dtype)).reshape(len(pixels), -1)
-            logits = _as_logits(raw[: len(images)].float(), self._kind)
+            logits = as_logits(raw[: len(images)].float(), self._kind)
             loss = aims.loss(logits, soft)
             if not gradient:
                 return Seen(logits, loss, None)
@@ -122,7 +122,7 @@ class Gradients:
         return answers
 
 
-def _as_logits(raw: Tensor, kind: OutputKind) -> Tensor:
+def as_logits(raw: Tensor, kind: OutputKind) -> Tensor:
     """`outputs.to_logits`, for autograd."""
     single = raw.shape[1] == 1
     if kind == "logits" or (kind == "log-probabilities" and not single):

@@ -1,4 +1,4 @@
-"""Loads weights into a module without running anything in the file."""
+"""Reads and writes a module's weights. Nothing in a file is ever run."""
 
 import os
 import pickle
@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
+from safetensors import safe_open
+from safetensors.torch import load_file, save
 
 from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.files import replacing
 from pixelaudit.core.limits import require_modest_archive
 
 # Where training checkpoints usually keep the weights.
@@ -31,6 +33,24 @@ def load_weights(module: torch.nn.Module, weights: str | os.PathLike[str]) -> No
         module.load_state_dict(state)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit this model ({one_line(error)})") from error
+
+
+def require_safetensors(path: Path) -> None:
+    if path.suffix != ".safetensors":
+        raise InputError(f"the weights' file must end in .safetensors, unlike {path}")
+
+
+def save_weights(
+    path: Path, state: Mapping[str, torch.Tensor], like: str | None = None, **metadata: str
+) -> None:
+    """With the metadata of the file `like`, which may say what input the weights take."""
+    if like is not None and like.endswith(".safetensors"):
+        with safe_open(like, "pt") as file:
+            metadata = (file.metadata() or {}) | metadata
+    # Copies, since the format has no way to say that two names share a tensor.
+    tensors = {name: t.detach().cpu().contiguous().clone() for name, t in state.items()}
+    with replacing(path) as draft:
+        draft.write_bytes(save(tensors, metadata))
 
 
 def _read(path: Path) -> Any:

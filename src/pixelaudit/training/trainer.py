@@ -2,18 +2,17 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from pixelaudit.cone.bfloat16 import has_bfloat16
-from pixelaudit.core.arrays import Pixels
 from pixelaudit.models.zoo.networks import NETWORKS
 from pixelaudit.training import fast_conv
+from pixelaudit.training.batches import Batches, rate_at
 from pixelaudit.training.material import Material
 from pixelaudit.training.muon import Muon
-from pixelaudit.training.recipes import LARGEST_SHIFT, SIDES, WARM_UP, Recipe
+from pixelaudit.training.recipes import SIDES, Recipe
 
 # Muon's steps add up like a random walk, so their length goes with the root of their number.
 _TOTAL_TURN, _LONGEST_TURN = 1.2, 0.1
@@ -21,18 +20,14 @@ _NORM_RATE = 0.02
 
 
 class Trainer:
-    """Each batch depends on the seed and the step alone, so a resumed run is the unbroken one."""
-
     def __init__(
         self, name: str, recipe: Recipe, lessons: Material, classes: int, seed: int,
         device: torch.device,
     ) -> None:  # fmt: skip
-        images, labels = lessons.images, lessons.labels
-        self._recipe, self._images, self._labels, self._seed = recipe, images, labels, seed
+        self._recipe, self._batches = recipe, Batches(lessons, recipe.batch, seed, mirror=True)
         self._device, self._is_rough = device, has_bfloat16(device)
-        self._per_epoch = max(len(images) // recipe.batch, 1)
-        self.steps = recipe.epochs * self._per_epoch
-        some = images[:: len(images) // 2000 + 1] / 255
+        self.steps = recipe.epochs * self._batches.per_epoch
+        some = lessons.images[:: len(lessons.labels) // 2000 + 1] / 255
         self.mean = some.mean(axis=(0, 1, 2)).round(3).tolist()
         self.std = some.std(axis=(0, 1, 2)).round(3).clip(min=0.01).tolist()
         with torch.random.fork_rng(devices=[]):
@@ -70,7 +65,7 @@ class Trainer:
             total += loss.item()
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * min(share / WARM_UP, (1 - share) / (1 - WARM_UP))
+                group["lr"] = group["peak"] * rate_at(number, self.steps)
             optimiser.step()
         return total
 
@@ -82,20 +77,11 @@ class Trainer:
         return logits.float()
 
     def _batch(self, number: int, side: int) -> tuple[Tensor, Tensor]:
-        epoch, place = divmod(number, self._per_epoch)
-        size = self._recipe.batch
-        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._images))
-        chosen = order[place * size : (place + 1) * size]
-        # Each image is mirrored in every other epoch, so that none is seen twice the same way.
-        images = varied(
-            self._images[chosen],
-            (chosen + epoch) % 2 == 1,
-            np.random.default_rng([self._seed, epoch, place]),
-        )
+        images, labels, _ = self._batches.at(number)
         pixels = torch.from_numpy(images).to(self._device) / 255
         inputs = (pixels - pixels.new_tensor(self.mean)) / pixels.new_tensor(self.std)
         inputs = functional.interpolate(inputs.permute(0, 3, 1, 2), side, mode="bilinear")
-        return inputs, torch.from_numpy(self._labels[chosen]).to(self._device)
+        return inputs, torch.from_numpy(labels).to(self._device)
 
     def state_dict(self) -> dict[str, Any]:
         optimisers = [optimiser.state_dict() for optimiser in self._optimisers]
@@ -105,15 +91,3 @@ class Trainer:
         self.network.load_state_dict(state["network"])
         for optimiser, own in zip(self._optimisers, state["optimisers"], strict=True):
             optimiser.load_state_dict(own)
-
-
-def varied(images: Pixels, mirrored: Any, rng: np.random.Generator) -> Pixels:
-    """Each shifted a little at random, and those that are marked mirrored."""
-    edge, (count, height, width, _) = LARGEST_SHIFT, images.shape
-    padded = np.pad(images, ((0, 0), (edge, edge), (edge, edge), (0, 0)), "reflect")
-    padded[mirrored] = padded[mirrored, :, ::-1]
-    corners = rng.integers(2 * edge + 1, size=(count, 2))
-    pairs = zip(padded, corners, strict=True)
-    return np.stack(
-        [image[top : top + height, left : left + width] for image, (top, left) in pairs]
-    )

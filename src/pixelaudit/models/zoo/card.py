@@ -5,11 +5,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import nn
 
 from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.core.files import replacing
+from pixelaudit.models.weights import save_weights
 
 
 @dataclass(frozen=True)
@@ -27,12 +26,8 @@ class Card:
 
 
 def write_weights(path: Path, network: nn.Module, card: Card) -> None:
-    state = {
-        name: (tensor.half() if tensor.is_floating_point() else tensor).cpu().contiguous()
-        for name, tensor in network.state_dict().items()
-    }
-    with replacing(path) as draft:
-        draft.write_bytes(save(state, {"card": json.dumps(asdict(card))}))
+    state = {k: t.half() if t.is_floating_point() else t for k, t in network.state_dict().items()}
+    save_weights(path, state, card=json.dumps(asdict(card)))
 
 
 def read_card(path: Path) -> Card | None:

@@ -1,0 +1,1 @@
+"""The two papers' experiments, as scripts over the public API."""

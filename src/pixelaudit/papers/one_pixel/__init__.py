@@ -1,0 +1,82 @@
+"""Su, Vargas and Sakurai, "One Pixel Attack for Fooling Deep Neural Networks"."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pixelaudit.api.train import train
+from pixelaudit.core.framing import Framing
+from pixelaudit.data import open_data
+from pixelaudit.models import Model, as_model, load_model, zoo
+from pixelaudit.papers.one_pixel import figures, tables
+from pixelaudit.papers.one_pixel.experiments import CIFAR, IMAGENET, KAGGLE, Experiments
+from pixelaudit.papers.one_pixel.published import NAMES
+from pixelaudit.papers.reproduction import (
+    Effort,
+    Reproduction,
+    Size,
+    claim_folder,
+    labelled,
+    load_or_hint,
+    publish,
+)
+
+
+def reproduce_one_pixel(
+    cifar: Any = "cifar10",
+    *,
+    kaggle: Any = None,
+    imagenet: Any = None,
+    alexnet: Any = "torchvision:alexnet",
+    networks: Sequence[str] | Mapping[str, Any] | None = None,
+    out: str | os.PathLike[str] = "runs/one-pixel",
+    size: Size = "default",
+    scale: float = 1,
+    seed: int = 0,
+    device: str = "auto",
+    progress: bool = True,
+) -> Reproduction:
+    """Run the paper's experiments with its `de` and our `pixel`, and write `out`/index.html.
+
+    `kaggle` and `imagenet` are data sources; without one, its tables are left out. `networks` names
+    some of allconv, nin and vgg16, or maps those names to other models. The same call goes on after
+    a stop, and a larger `scale` does only the new work.
+    """
+    effort = Effort(size, scale)
+    given = {CIFAR: cifar, KAGGLE: kaggle, IMAGENET: imagenet}
+    data = {name: open_data(source) for name, source in given.items() if source is not None}
+    large = None if imagenet is None else load_or_hint(alexnet, "alexnet", device)
+    names = dict.fromkeys(networks or NAMES)
+    for name in names:
+        zoo.require_network(name)
+    mark = claim_folder(out, "one-pixel")
+    models = {
+        name: as_model(networks[name])
+        if isinstance(networks, Mapping)
+        else _from_zoo(name, cifar, device, progress)
+        for name in names
+    }
+    titles = {name: labelled(NAMES[name], model, name) for name, model in models.items()}
+    lab = Experiments(mark.parent, data, titles, effort, seed, progress)
+    for name, model in models.items():
+        lab.on_small_images(name, model)
+    if large is not None:
+        titles["alexnet"] = labelled("AlexNet", large, "alexnet")
+        framing = Framing(large.framing.size if size == "tiny" else (227, 227), 3)
+        lab.on_imagenet(replace(large, framing=replace(framing, interpolation="nearest")))
+
+    notes = [
+        "de is the paper's differential evolution, and pixel is pixelaudit's own search.",
+        *(
+            f"No {name} images were given, so those rows are missing."
+            for name in given - data.keys()
+        ),
+    ]
+    return publish(mark, "One Pixel Attack, reproduced", notes, tables.of(lab), figures.of(lab))
+
+
+def _from_zoo(name: str, cifar: Any, device: str, progress: bool) -> Model:
+    if not zoo.home_of(name).exists() and isinstance(cifar, str) and cifar == "cifar10":
+        train(name, cifar, device=device, progress=progress)
+    return load_model(f"zoo:{name}", device=device)

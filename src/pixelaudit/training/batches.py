@@ -1,0 +1,42 @@
+"""What each step of training sees, and how fast it learns."""
+
+import numpy as np
+
+from pixelaudit.core.arrays import Flags, Ints, Pixels
+from pixelaudit.training.material import Material
+from pixelaudit.training.recipes import LARGEST_SHIFT, WARM_UP
+
+
+class Batches:
+    """A batch depends on the seed and the step alone, so a resumed run is the unbroken one."""
+
+    def __init__(self, lessons: Material, size: int, seed: int, mirror: bool) -> None:
+        self._lessons, self._size, self._seed, self._mirror = lessons, size, seed, mirror
+        self.per_epoch = max(len(lessons.labels) // size, 1)
+
+    def at(self, step: int) -> tuple[Pixels, Ints, np.random.Generator]:
+        """Images, labels, and a stream for the step's other choices."""
+        epoch, place = divmod(step, self.per_epoch)
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._lessons.labels))
+        chosen = order[place * self._size : (place + 1) * self._size]
+        # Each image is mirrored in every other epoch, so that none is seen twice the same way.
+        mirrored = ((chosen + epoch) % 2 == 1) & self._mirror
+        rng = np.random.default_rng([self._seed, epoch, place])
+        images = _varied(self._lessons.images[chosen], mirrored, rng)
+        return images, self._lessons.labels[chosen], rng
+
+
+def rate_at(step: int, steps: int) -> float:
+    """As a share of its peak: a short rise, and a long fall to zero."""
+    share = (step + 0.5) / steps
+    return min(share / WARM_UP, (1 - share) / (1 - WARM_UP))
+
+
+def _varied(images: Pixels, mirrored: Flags, rng: np.random.Generator) -> Pixels:
+    count, height, width, _ = images.shape
+    edge = min(LARGEST_SHIFT, min(height, width) // 16)
+    padded = np.pad(images, ((0, 0), (edge, edge), (edge, edge), (0, 0)), "reflect")
+    padded[mirrored] = padded[mirrored, :, ::-1]
+    corners = rng.integers(2 * edge + 1, size=(count, 2))
+    pairs = zip(padded, corners, strict=True)
+    return np.stack([image[y : y + height, x : x + width] for image, (y, x) in pairs])
