@@ -183,6 +183,7 @@ def test_limit_gives_each_class_its_share(sizes, limit, seed):
     dataset = open_data(flat(0, 2, 2, count=len(labels)), labels)
     picked = dataset.sample(limit, seed)
     assert picked == sorted(set(picked)) == dataset.sample(limit, seed)
+    assert dataset.sample(limit, seed, including=picked[::2]) == picked
     assert len(picked) == min(limit, len(labels))
     shares = np.array(sizes) * len(picked) / len(labels)
     assert np.abs(np.bincount(labels[picked], minlength=len(sizes)) - shares).max() < 1
@@ -200,3 +201,9 @@ def test_a_run_saved_among_the_classes_is_not_one(out, tmp_path):
     labels_of(["a", "b", "c"], tmp_path)
     audit(lambda x: x[:, 0, 0] + 0.5, tmp_path, attacks="corners", out=tmp_path / out)
     assert labels_of([], tmp_path) == [0, 1, 2]
+
+
+@given(st.integers(1, 6), st.integers(1, 30), st.integers(0, 99))
+def test_a_larger_sample_of_even_classes_holds_a_smaller_one(classes, limit, seed):
+    dataset = open_data(noise(classes * 7, 1, 1), np.arange(classes * 7) % classes)
+    assert set(dataset.sample(limit, seed)) <= set(dataset.sample(limit + 1, seed))

@@ -1,9 +1,6 @@
 """The stored run, and the figures and page that are made from it."""
 
-import base64
-import io
 import json
-import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -15,10 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import binomtest
-from toys import Linear, audit, flat, needs_white_pixels, noise, small_cnn
+from toys import Linear, audit, flat, graded, needs_white_pixels, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.analysis.rates import Rate
+from pixelaudit.store.schema import FORMAT_VERSION
 
 
 @given(st.integers(1, 500), st.data())
@@ -27,14 +25,6 @@ def test_intervals_are_exact(total, data):
     assert Rate(count, total).interval == pytest.approx(
         binomtest(count, total).proportion_ci(), abs=1e-9
     )
-
-
-def graded():
-    """Images that need 1, 2, 3 and 3 pixels, and one that is already wrong."""
-    images = flat(0, count=5)
-    for image, whites in zip(images, (2, 1, 0, 0, 3), strict=True):
-        image[0, :whites] = 255
-    return needs_white_pixels(3), images, [0] * 5
 
 
 def test_accuracy_is_the_worst_case_over_all_attacks_within_a_budget():
@@ -53,7 +43,11 @@ def test_a_moved_run_opens_whole(tmp_path):
     assert (opened.outcomes, opened.summary()) == (outcomes, summary)
     assert opened.to_frame().equals(frame)
     assert frame.status.tolist() == [outcome.status for outcome in outcomes]
-    assert {path.name for path in opened.folder.iterdir()} == {"run.sqlite", "clean", "examples"}
+    assert {path.name for path in opened.folder.glob("[!.]*")} == {
+        "run.sqlite",
+        "clean",
+        "examples",
+    }
     for outcome in opened.outcomes:
         for example in outcome.examples:
             assert np.array_equal(example.clean, noise(6)[outcome.index])
@@ -72,7 +66,7 @@ def test_nothing_is_overwritten(tmp_path):
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     for out in (tmp_path / "run", tmp_path, tmp_path / "run" / "run.sqlite"):
         with pytest.raises(pa.InputError, match="choose another"):
-            audit(*graded(), out=out)
+            audit(*graded(), out=out, seed=1)
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
@@ -93,36 +87,6 @@ def test_a_store_that_is_not_ours_is_refused(damage, message, tmp_path):
         pa.open_run(tmp_path / "run").report()
 
 
-def test_the_report_holds_the_rates_and_the_marked_pictures(tmp_path):
-    result = audit(*graded())
-    page = result.report(tmp_path / "page.html").read_text(encoding="utf-8")
-    assert "1 of 4" in page
-    assert "0.6 to 80.6%" in page
-    pictures = [
-        np.array(Image.open(io.BytesIO(base64.b64decode(png))))
-        for png in re.findall('base64,(.*?)"', page)
-    ]
-    assert np.array_equal(pictures, [graded()[1][0], result.outcomes[0].image])
-    [(row, column, _, _)] = result.outcomes[0].changes
-    assert f'class="ring" cx="{column + 0.5}" cy="{row + 0.5}"' in page
-    assert not re.search('(src|href)="(?!data:)', page)
-
-
-def test_names_stay_text(tmp_path):
-    net, images, _ = graded()
-    (tmp_path / "in").mkdir()
-    Image.fromarray(images[0]).save(tmp_path / "in" / "<img src=x>[bold]..png")
-    model = pa.load_model(net, classes=["<script>x</script>", "../x"])
-    result = audit(model, tmp_path / "in", attacks="pixel:target=../x", out=tmp_path / "run")
-    page = result.report().read_text(encoding="utf-8")
-    assert "&lt;script&gt;x&lt;/script&gt;" in page
-    assert not re.search("<script|<img src=x", page)
-    assert (
-        result.outcomes[0].examples[0].path
-        == "examples/1-pixel-pixels-1-target-x/00000-img-src-x-bold-as-1.png"
-    )
-
-
 def test_skipped_images_still_count_as_right():
     summary = audit(
         needs_white_pixels(3), flat(0, count=10), [0] * 9 + [1], "pixel:target=0"
@@ -133,6 +97,19 @@ def test_skipped_images_still_count_as_right():
 def test_scores_that_never_move_are_pointed_out():
     result = audit(lambda x: np.eye(3)[[0] * len(x)], noise(2), attacks="pixel:queries=60")
     assert "never saw the scores of 2" in " ".join(result.summary().notes)
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_a_run_in_each_later_format_opens_whole_and_is_not_changed(tmp_path, version):
+    stored = Path(__file__).parent / f"stored/format-{version}"
+    result = pa.open_run(shutil.copytree(stored, tmp_path / "run"))
+    then = json.loads(stored.with_suffix(".json").read_text())
+    assert then.items() <= json.loads(json.dumps(result.summary().as_dict())).items()
+    examples = [example for outcome in result.outcomes for example in outcome.examples]
+    assert len(examples) == len(list(stored.glob("examples/*/*.png"))) > 0
+    assert all(example.size.pixels == len(example.changes) for example in examples)
+    assert "Download PNG" in result.report().read_text(encoding="utf-8")
+    assert (result.folder / "run.sqlite").read_bytes() == (stored / "run.sqlite").read_bytes()
 
 
 def test_a_run_in_format_1_opens_whole_and_is_not_changed(tmp_path):

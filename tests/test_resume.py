@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toys import Counting, audit, constant, everything, long_audit, noise, small_cnn
+from toys import Counting, audit, constant, everything, graded, long_audit, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
@@ -219,6 +219,12 @@ def test_a_stop_leaves_a_partial_report(tmp_path, monkeypatch, capsys, name):
     assert main(command) == 0
     assert "Resuming: 64 of 200 outcomes" in capsys.readouterr().err
     assert len(pa.open_run("r").outcomes) == 200
+
+
+def test_the_stored_run_of_this_format_is_resumed(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "stored/format-3", tmp_path / "run")
+    grown = audit(*graded(), attacks="pixel:pixels=3", out=folder)
+    assert [attack.success.count for attack in grown.summary().attacks] == [1, 4, 4]
 
 
 def test_a_run_of_an_older_format_is_not_resumed(tmp_path):

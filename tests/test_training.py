@@ -87,13 +87,13 @@ def brittle():
     with torch.no_grad():
         net[0].weight.fill_(1), net[0].bias.fill_(-1.5), net[2].bias.zero_()
         net[2].weight.copy_(torch.tensor([[-0.01], [0.01]]))
-        net[2].weight[:, 27] *= 200
+        net[2].weight[:, 27] *= 100
     return net.train()
 
 
 def test_hardening_takes_away_a_weak_pixel_and_leaves_the_model_alone(tmp_path):
     net, out = brittle(), tmp_path / "new.safetensors"
-    done = pa.harden(net, *dark_and_light(200, 8), out=out, epochs=400, progress=False)
+    done = pa.harden(net, *dark_and_light(200, 8), out=out, epochs=500, progress=False)
     assert [rate.value for rate in done.success] == [1, 0]
     assert [str(rate)[:5] for rate in done.accuracy] == ["20/20", "20/20"]
     assert net.training

@@ -134,7 +134,7 @@ def test_the_command_gives_the_matrix_and_keeps_it_for_the_report(tmp_path, monk
         ("a", "a"), ("a", "b"), ("b", "a"), ("b", "b"),
     ]  # fmt: skip
     page = (tmp_path / "a" / "report.html").read_text(encoding="utf-8")
-    assert page.count("Transfer from m.py:a to") == 2
+    assert page.count("<h3>Transfer from m.py:a to") == 2
     assert len(json.loads((tmp_path / "a" / "transfer.json").read_text())) == 2
 
 

@@ -72,6 +72,14 @@ def needs_white_pixels(count, height=6, width=6):
     return Linear(weights, [count - 0.5, 0])
 
 
+def graded():
+    """Images that need 1, 2, 3 and 3 pixels, and one that is already wrong."""
+    images = flat(0, count=5)
+    for image, whites in zip(images, (2, 1, 0, 0, 3), strict=True):
+        image[0, :whites] = 255
+    return needs_white_pixels(3), images, [0] * 5
+
+
 def boundary_between_levels():
     """A model and an image of class 0, which 0.3 grey levels more in one value would fool."""
     weights = np.zeros((2, 4, 4, 3))

@@ -77,13 +77,29 @@ class Summary:
     def accuracy_by_pixels(self) -> dict[int, Rate]:
         return {int(pixels): rate for pixels, rate in self.curve("pixels").items()}
 
+    @property
+    def norms(self) -> list[Norm]:
+        return list(dict.fromkeys(budget.norm for budget in self.accuracy))
+
+    @property
+    def headline(self) -> dict[Budget, Rate]:
+        """For each norm, the first budget that did harm; the largest if none did."""
+        chosen: dict[Budget, Rate] = {}
+        for norm in self.norms:
+            rows = [(b, rate) for b, rate in self.accuracy.items() if b.norm == norm and rate.total]
+            harmful = [
+                row for row in rows if (row[1].value or 0) < (self.clean_accuracy.value or 0)
+            ]
+            chosen.update(harmful[:1] or rows[-1:])
+        return chosen
+
     def curve(self, norm: Norm) -> dict[float, Rate]:
         """Accuracy against the budget, in one norm."""
         return {b.limit or 0: rate for b, rate in self.accuracy.items() if b.norm == norm}
 
     def as_dict(self) -> dict[str, Any]:
         info = asdict(self.info)
-        del info["class_names"], info["model_source"], info["identity"]
+        del info["class_names"], info["model_source"], info["identity"], info["arguments"]
         return info | {
             "partial": self.is_partial,
             "images_finished": self.images,

@@ -99,7 +99,7 @@ def audit(
         )
         info = run_info(
             setup, executor.outline, images=len(indices), seed=seed, identity=identity,
-            limit=limit, labels_source=dataset.labels_source,
+            arguments={**dataset.paths, "limit": limit, "allow_chance": allow_chance},
         )  # fmt: skip
         if stored is None:
             stack.enter_context(sole_writer(folder))

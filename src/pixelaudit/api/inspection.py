@@ -17,9 +17,10 @@ from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.spaces import PIXEL, Space, normalised_space, space_named
 from pixelaudit.data.pairs import Levels, Pairs, in_colour, open_pairs
-from pixelaudit.report.inspection import inspection_text
+from pixelaudit.report.inspection import INSPECTIONS, inspection_parts, stored_inspections
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.store import RunReader, filling
+from pixelaudit.report.tables import as_text
+from pixelaudit.store import RunReader, filling, save_extra
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -49,8 +50,11 @@ class Inspection:
             self.figure().savefig(path / "pixels.png", dpi=100)
         return path / "pixels.png"
 
+    def text(self, width: int = 100) -> str:
+        return as_text(inspection_parts(self.as_dict()), width)
+
     def __repr__(self) -> str:
-        return inspection_text(self.findings, self.statistics)
+        return self.text()
 
 
 def inspect(
@@ -90,13 +94,16 @@ def inspect_run(
     show_in: str = "pixel",
     progress: bool = False,
 ) -> Inspection:
-    """The same for the examples of a run, or of one of its attacks."""
+    """The same for the examples of a run, or of one of its attacks. Its report gets the tables."""
     store = as_result(run).store
     texts = [record.text for record in store.attacks]
     chosen = texts if attack is None else store.attacks_called(attack)
     if not chosen:
         raise InputError(f"the run has no attack {attack}; it has {', '.join(texts)}")
-    return _examine(_stored_pairs(store, chosen), None, space_named(show_in), progress)
+    found = _examine(_stored_pairs(store, chosen), None, space_named(show_in), progress)
+    name = "All examples" if attack is None else ", ".join(chosen)
+    save_extra(store.folder, INSPECTIONS, stored_inspections(store) | {name: found.as_dict()})
+    return found
 
 
 def _stored_pairs(store: RunReader, attacks: list[str]) -> Pairs:

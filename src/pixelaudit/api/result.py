@@ -16,6 +16,7 @@ from pixelaudit.store import RunInfo, RunReader
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
     from pixelaudit.models import Model
 
@@ -95,9 +96,18 @@ class Result:
         """Write the HTML report, by default as `report.html` in the run's folder."""
         from pixelaudit.report.html import write_report
 
-        target = self.folder if path is None else Path(path)
+        target = self.folder if path is None else Path(path).expanduser()
+        target = target / REPORT if target.is_dir() else target
         with self.store.snapshot() as run:
-            return write_report(run, target / REPORT if target.is_dir() else target)
+            write_report(run, target)
+        return target
+
+    def figures(self) -> "dict[str, Figure]":
+        """The report's plots by name, as Matplotlib figures."""
+        from pixelaudit.report.plots import plots_of
+
+        with self.store.snapshot() as run:
+            return {name: plot.figure for name, plot in plots_of(run, summarise(run)).items()}
 
     def export(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> Path:
         """Write the rows of `to_frame` as a .csv, .parquet or .json file."""
@@ -117,6 +127,11 @@ class Result:
 
     def __repr__(self) -> str:
         return summary_text(self.summary())
+
+    def _repr_html_(self) -> str:
+        from pixelaudit.report.notebook import summary_html
+
+        return summary_html(self.summary())
 
 
 def open_run(folder: str | os.PathLike[str]) -> Result:

@@ -75,7 +75,6 @@ def inspect(
     as_json: o.Json = False,
 ) -> None:
     """Check adversarial examples from any tool for faults, and show what they did to the pixels."""
-    from pixelaudit.report.inspection import inspection_text
     from pixelaudit.store import refuse_used_folder
 
     refuse_used_folder(folder := out or new_folder("inspect"))
@@ -92,8 +91,10 @@ def inspect(
             mean=o.numbers_in("--mean", mean), std=o.numbers_in("--std", std), progress=True,
         )  # fmt: skip
     plots = found.save(folder)
-    text = partial(inspection_text, found.findings, found.statistics)
+    text = found.text
     show(found.as_dict() | {"plots": str(plots)}, lambda w: f"{text(w)}\nPlots: {plots}", as_json)
+    if perturbed is None:
+        refresh_report(pixelaudit.open_run(clean))
 
 
 @o.with_model_options

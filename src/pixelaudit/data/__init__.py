@@ -24,8 +24,12 @@ def open_data(source: Any, labels: Any = None) -> Dataset:
 
     They are an array, an `.npy` file, a folder's table of labels, or a Parquet column's name.
     """
+    is_named = isinstance(source, str | os.PathLike) and isinstance(
+        labels, str | os.PathLike | None
+    )
+    paths = {"data": str(source), "labels": labels and str(labels)} if is_named else {}
     try:
-        place, named = None, os.fspath(labels) if isinstance(labels, str | os.PathLike) else None
+        place = None
         if isinstance(labels, str | os.PathLike):
             if str(labels).lower().endswith(".npy"):
                 if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
@@ -38,8 +42,9 @@ def open_data(source: Any, labels: Any = None) -> Dataset:
         dataset = _open(source, place)
     except OSError as error:
         raise InputError(f"cannot read {error.filename or source}: {error.strerror}") from error
-    dataset = dataset if labels is None else with_labels(dataset, labels)
-    return dataset if named is None else replace(dataset, labels_source=named)
+    if labels is not None:
+        return replace(with_labels(dataset, labels), paths=paths)
+    return replace(dataset, paths=paths or dataset.paths)
 
 
 def _open(source: Any, labels: str | None) -> Dataset:

@@ -1,7 +1,7 @@
 """A set of images that are read one at a time."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,7 @@ class Dataset:
     # For labels that are only known once their image is read, in place of `labels`.
     read_label: Callable[[int], Any] | None = None
     notes: Sequence[str] = ()
-    labels_source: str | None = None  # the file or column, if it is not part of `source`
+    paths: Mapping[str, str | None] = field(default_factory=dict)  # that open it again, if any do
 
     def __len__(self) -> int:
         return len(self.names)

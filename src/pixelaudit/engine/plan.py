@@ -65,7 +65,8 @@ class Plan:
         name, reasons, precision, shard_size = "dense", [], "float32", _SMALLEST_SHARD
         if scoring is not None:
             name, reasons, precision = scoring.name, [scoring.reason], scoring.precision
-            shard_size = max(shard_size, scoring.evaluator.slots // 4)
+            slots = scoring.evaluator.slots
+            shard_size = max(shard_size, slots // 4, min(scoring.clean_batch_size, slots))
         if sight is not None:
             faint = [attack for attack in self.attacks if isinstance(attack, FaintAttack)]
             reasons.append(f"faint changes go through {sight.reason}")

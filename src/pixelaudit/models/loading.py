@@ -85,6 +85,7 @@ def load_model(
         again = {"size": framing.size, "channels": channels, "output": output, "layout": layout}
         again |= {option: settings[option] for option in given if option in settings}
         again |= _origin(name) | {"weights": weights and _absolute(weights)}
+        again |= {} if classes is None else {"classes": list(map(str, classes))}
     known = loaded.classes if classes is None else Classes(len(classes), tuple(map(str, classes)))
     return replace(
         model, classes=known, output=output, settings=settings, source=again, wanted_device=device

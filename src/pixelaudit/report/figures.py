@@ -34,7 +34,6 @@ _STYLE: Any = {
     "text.parse_math": False,  # a class may be called $x$
 }
 _LONGEST_LABEL = 18
-_MOST_NUMBERED = 12
 
 
 @contextmanager
@@ -44,8 +43,17 @@ def styled() -> Iterator[None]:
         yield
 
 
+class Shown(Figure):
+    """A notebook shows it without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        png = io.BytesIO()
+        self.savefig(png, format="png", bbox_inches="tight")
+        return png.getvalue()
+
+
 def new_figure(width: float = 4.6, height: float = 3.1, **grid: Any) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(width, height), layout="constrained")
+    figure = Shown(figsize=(width, height), layout="constrained")
     return figure, figure.subplots(**grid)
 
 
@@ -59,14 +67,11 @@ def draw_pairs(
 ) -> None:
     """How many images went from each true class to each other class."""
     height, width = counts.shape
-    mesh = axes.pcolormesh(np.ma.masked_equal(counts, 0), cmap="cividis_r", vmin=0)
+    axes.pcolormesh(np.ma.masked_equal(counts, 0), cmap="cividis_r", vmin=0)
     axes.set_xticks(np.arange(width) + 0.5, list(map(short, columns)), rotation=50, ha="right")
     axes.set_yticks(np.arange(height) + 0.5, list(map(short, rows)))
     axes.set(xlabel="taken for", ylabel="true class", ylim=(height, 0))
     axes.tick_params(length=0, labelsize=9)
-    if max(height, width) > _MOST_NUMBERED:
-        axes.figure.colorbar(mesh, label="images")
-        return
     for row, column in np.argwhere(counts):
         count = counts[row, column]
         colour = "white" if count > 0.45 * counts.max() else "black"

@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from pixelaudit.core.harm import Harm
+from pixelaudit.report.figures import COLOURS, Shown
 
-# Okabe and Ito's colours, which stay apart without colour vision; grey for all other classes.
-_CLASS_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#999999")
+_CLASS_COLOURS = (*COLOURS[:5], "#999999")  # grey for all other classes
 
 
 @matplotlib.rc_context({"text.parse_math": False, "image.interpolation": "nearest"})
 def draw(harm: Harm) -> Figure:
-    figure = Figure(figsize=(13, 4.6))
+    figure = Shown(figsize=(13, 4.6))
     plain, heat, classes = figure.subplots(1, 3)
     grey = harm.clean.mean(axis=2)
     plain.imshow(np.broadcast_to(harm.clean, (*grey.shape, 3)))

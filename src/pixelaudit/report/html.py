@@ -1,129 +1,71 @@
 """The self-contained page, built from the stored run alone."""
 
 import base64
-import math
+import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from pixelaudit.analysis.comparison import stored_comparisons
 from pixelaudit.analysis.protection import stored_measures
-from pixelaudit.analysis.rates import Rate
-from pixelaudit.analysis.summary import Summary, summarise
+from pixelaudit.analysis.summary import summarise
 from pixelaudit.analysis.transfer import stored_pairs
-from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.budget import NORM_NAMES, Budget, Norm
-from pixelaudit.core.files import replacing
-from pixelaudit.core.outcome import Example, Outcome
 from pixelaudit.report import wording
 from pixelaudit.report.comparison import comparison_grid, comparison_notes
+from pixelaudit.report.figures import as_svg
+from pixelaudit.report.gallery import cards_of
+from pixelaudit.report.inspection import inspection_parts, stored_inspections
+from pixelaudit.report.pages import write_page
+from pixelaudit.report.plots import plots_of
 from pixelaudit.report.protection import protection_grids, protection_notes
+from pixelaudit.report.repeat import repeating
 from pixelaudit.report.tables import Grid
+from pixelaudit.report.text import main_budgets
 from pixelaudit.report.transfer import transfer_grids, transfer_notes
 from pixelaudit.store import RunReader
-from pixelaudit.store.png import encode_png
 
-_GALLERY_BYTES = 6_000_000
-_GALLERY_CARDS = 200
 _LISTED_ERRORS = 100
 
 
-@dataclass(frozen=True)
-class _Card:
-    outcome: Outcome
-    example: Example
-    clean_png: str
-    fooled_png: str
-    change_png: str = ""  # for a faint change
-
-
-@dataclass(frozen=True)
-class _Curve:
-    axis: str
-    rows: dict[Budget, Rate]
-    # Each budget's label, and where to draw it from 0 to 1: across on a log scale, and up.
-    points: list[tuple[str, float, float]]
-
-
-def write_report(run: RunReader, path: Path) -> Path:
-    environment = Environment(
-        loader=PackageLoader("pixelaudit.report", ""),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+def write_report(run: RunReader, path: Path) -> None:
+    """`run` is a snapshot."""
     summary = summarise(run)
+    script = (files("pixelaudit.report") / "templates/gallery.js").read_text(encoding="utf-8")
     [(examples,)] = run.rows("SELECT count(*) FROM examples")
-    page = environment.get_template("report.html.jinja").render(
+    write_page(
+        "report.html.jinja",
+        path,
         summary=summary,
         info=run.info,
         words=wording,
-        headline=_headline(summary),
-        curves=[_curve(summary, norm) for norm in dict.fromkeys(b.norm for b in summary.accuracy)],
-        sections=list(_sections(run)),
-        cards=list(_cards(run)),
+        budgets=main_budgets(summary),
+        plots=[(p.title, p.caption, as_svg(p.figure)) for p in plots_of(run, summary).values()],
+        sections=dict(_sections(run)),
+        cards=list(cards_of(run)),
         examples=examples,
         errors=run.errors(_LISTED_ERRORS),
+        command=repeating(run),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    with replacing(path) as draft:
-        draft.write_text(page, encoding="utf-8")
-    return path
 
 
-def _headline(summary: Summary) -> list[tuple[Budget, Rate]]:
-    """For each norm, the first budget that did harm; the largest if none did."""
-    chosen: dict[str, tuple[Budget, Rate]] = {}
-    for budget, rate in summary.accuracy.items():
-        is_settled = budget.norm in chosen and chosen[budget.norm][1] != summary.clean_accuracy
-        if rate.total and not is_settled:
-            chosen[budget.norm] = budget, rate
-    return list(chosen.values())
-
-
-def _sections(run: RunReader) -> Iterator[tuple[list[Grid], list[str]]]:
+def _sections(run: RunReader) -> Iterator[tuple[str, list[Grid | str]]]:
     """The tables and notes of each later measurement that the run holds."""
     if pairs := stored_pairs(run):
-        yield transfer_grids(pairs), transfer_notes(pairs)
+        yield "Transfer", [*transfer_grids(pairs), *transfer_notes(pairs)]
+    if inspections := stored_inspections(run):
+        yield (
+            "Pixels",
+            [p for name, f in inspections.items() for p in inspection_parts(f, f"{name}: ")],
+        )
     rows, notes = stored_measures(run)
     if rows:
-        yield protection_grids(rows), protection_notes(rows, notes)
+        yield "Defences", [*protection_grids(rows), *protection_notes(rows, notes)]
+    parts: list[Grid | str] = []
     for comparison in stored_comparisons(run):
-        yield [comparison_grid(comparison)], comparison_notes(comparison)
-
-
-def _cards(run: RunReader) -> Iterator[_Card]:
-    """An equal share of the gallery for each attack."""
-    for attack in run.attacks:
-        room = _GALLERY_BYTES / len(run.attacks)
-        pairs = ((outcome, e) for outcome in run.outcomes(attack.text) for e in outcome.examples)
-        for outcome, example in islice(pairs, math.ceil(_GALLERY_CARDS / len(run.attacks))):
-            shown = [example.clean, example.image]
-            shown += [] if attack.norm == "pixels" else [_amplified(example)]
-            pictures = [base64.b64encode(encode_png(pixels)).decode() for pixels in shown]
-            yield _Card(outcome, example, *pictures)
-            room -= sum(map(len, pictures))
-            if room < 0:
-                break
-
-
-def _amplified(example: Example) -> Pixels:
-    """The change about mid-grey, with its largest value at black or white."""
-    change = example.image.astype(np.float32) - example.clean
-    return np.array(np.rint(127.5 + change * (0.5 / example.size.linf)), np.uint8)
-
-
-def _curve(summary: Summary, norm: Norm) -> _Curve:
-    rows = {budget: rate for budget, rate in summary.accuracy.items() if budget.norm == norm}
-    places = [math.log(budget.limit or 1) for budget in rows]
-    points = [
-        (str(budget).removeprefix(f"{NORM_NAMES.get(norm)} ").split()[0], share, rate.value or 0.0)
-        for (budget, rate), place in zip(rows.items(), places, strict=True)
-        if len(rows) > 2
-        for share in [(place - places[0]) / (places[-1] - places[0])]
-    ]
-    return _Curve(NORM_NAMES.get(norm, "pixels changed"), rows, points)
+        parts += [comparison_grid(comparison), *comparison_notes(comparison)]
+    if parts:
+        yield "Comparisons", parts

@@ -1,12 +1,14 @@
 """Findings and pixel statistics as text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
-from pixelaudit.analysis.diagnosis import Finding
-from pixelaudit.analysis.pixels import SIDES, PixelStatistics
-from pixelaudit.report.tables import Grid, as_text, number
+from pixelaudit.analysis.pixels import SIDES
+from pixelaudit.report.tables import Grid, number
 from pixelaudit.report.wording import counted
+from pixelaudit.store import RunReader
 
+INSPECTIONS = "inspections"
 _SIZES = {"l0": "Pixels changed", "l2": "L2", "linf": "L-inf", "psnr": "PSNR, dB", "ssim": "SSIM"}
 _EXTREMES = {
     "Min": "min",
@@ -18,12 +20,16 @@ _EXTREMES = {
 }
 
 
-def inspection_text(
-    findings: Sequence[Finding], statistics: PixelStatistics, width: int = 100
-) -> str:
-    facts = statistics.as_dict()
+def stored_inspections(run: RunReader) -> dict[str, Any]:
+    """By what was inspected."""
+    return run.extra(INSPECTIONS, dict) or {}
+
+
+def inspection_parts(found: Mapping[str, Any], title: str = "") -> list[Grid | str]:
+    """Of an inspection's `as_dict`."""
+    facts, findings = found["statistics"], found["findings"]
     sizes = [
-        [title, *(number(v, ",.6g") for v in facts[key].values())] for key, title in _SIZES.items()
+        [name, *(number(v, ",.6g") for v in facts[key].values())] for key, name in _SIZES.items()
     ]
     sizes += [
         [f"Zeros, {side}", *(number(v, ",.6g") for v in facts[side]["zeros"].values())]
@@ -37,7 +43,7 @@ def inspection_text(
     total = sum(facts["direction"].values())
     moves = ", ".join(f"{count / total:.1%} {way}" for way, count in facts["direction"].items())
     parts: list[Grid | str] = [
-        f"{counted(facts['images'], 'pair')}, in the {facts['space']} space.",
+        f"{title}{counted(facts['images'], 'pair')}, in the {facts['space']} space.",
         Grid("", ["For each image", "Min", "Median", "Mean", "Max"], sizes),
         Grid("", ["Channel", "Images", *_EXTREMES], extremes),
         f"Values: {moves}.",
@@ -53,7 +59,7 @@ def inspection_text(
     ]
     for finding in findings:
         parts += [
-            f"{finding.code}: {finding.message} See {', '.join(finding.examples[:3])}.",
-            f"  Fix: {finding.fix}",
+            "{code}: {message} See {}.".format(", ".join(finding["examples"][:3]), **finding),
+            f"  Fix: {finding['fix']}",
         ]
-    return as_text([*parts, *["No findings: the examples look sound."] * (not findings)], width)
+    return [*parts, *["No findings: the examples look sound."] * (not findings)]

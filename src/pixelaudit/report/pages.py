@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pixelaudit.core.files import replacing
 
 
-def write_page(template: str, path: Path, **values: Any) -> Path:
+def render(template: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("pixelaudit.report"),
         autoescape=True,
@@ -16,7 +16,10 @@ def write_page(template: str, path: Path, **values: Any) -> Path:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    page = environment.get_template(template).render(**values)
+    return environment.get_template(template).render(**values)
+
+
+def write_page(template: str, path: Path, **values: Any) -> None:
+    page = render(template, **values)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
-    return path

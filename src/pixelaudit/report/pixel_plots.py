@@ -10,15 +10,16 @@ from matplotlib.figure import Figure
 from pixelaudit.analysis.pixels import SIDES, PixelStatistics
 from pixelaudit.core.arrays import to_bytes
 from pixelaudit.data.pairs import Levels
+from pixelaudit.report.figures import COLOURS, Shown
 
-_BLUE, _ORANGE, _GREY = "#0072b2", "#e69f00", "#bbbbbb"
+_BLUE, _ORANGE, _GREY = COLOURS[0], COLOURS[1], "#bbbbbb"
 
 _STYLES: tuple[dict[str, Any], ...] = {"color": _GREY, "fill": True}, {"color": _BLUE}
 
 
 @matplotlib.rc_context({"image.interpolation": "nearest", "font.size": 9})
 def draw(statistics: PixelStatistics, name: str, clean: Levels, perturbed: Levels) -> Figure:
-    figure = Figure(figsize=(12, 11), layout="constrained")
+    figure = Shown(figsize=(12, 11), layout="constrained")
     pictures, histograms, extremes, changes = figure.subplots(4, 3, height_ratios=(1.3, 1, 1, 1))
     change = np.subtract(perturbed, clean, dtype=np.float32)
     amplified = 127.5 + change * (127.5 / max(np.abs(change).max(), 1e-9))

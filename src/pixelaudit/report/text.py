@@ -3,21 +3,28 @@
 from itertools import groupby
 
 from pixelaudit.analysis.summary import Summary
+from pixelaudit.core.budget import Budget
 from pixelaudit.report.tables import Grid, as_text
 from pixelaudit.report.wording import CAUTION, counted, effort, typical_change
 
 _MOST_BUDGETS = 8
 
 
+def main_budgets(summary: Summary) -> list[Budget]:
+    """A long curve is thinned, keeping both ends."""
+    kept = []
+    for _, group in groupby(summary.accuracy, key=lambda budget: budget.norm):
+        budgets = list(group)
+        last = len(budgets) - 1
+        steps = {round(step * last / (_MOST_BUDGETS - 1)) for step in range(_MOST_BUDGETS)}
+        kept += [budgets[step] for step in sorted(steps)]
+    return kept
+
+
 def summary_text(summary: Summary, width: int = 100) -> str:
     info = summary.info
     accuracy = [["none", str(summary.clean_accuracy)]]
-    for _, group in groupby(summary.accuracy, key=lambda budget: budget.norm):
-        budgets = list(group)
-        # A long curve is thinned, keeping both ends; the report has all of it.
-        last = len(budgets) - 1
-        for step in sorted({round(i * last / (_MOST_BUDGETS - 1)) for i in range(_MOST_BUDGETS)}):
-            accuracy.append([str(budgets[step]), str(summary.accuracy[budgets[step]])])
+    accuracy += [[str(budget), str(summary.accuracy[budget])] for budget in main_budgets(summary)]
     headings = ["Attack", "Fooled, of those attacked", "Mean queries", "Median change"]
     attacks = [
         [a.attack.text, str(a.success), effort(a), typical_change(a)] for a in summary.attacks

@@ -1,6 +1,9 @@
 """Phrases that the terminal and the page share."""
 
-from pixelaudit.analysis.summary import AttackSummary
+from collections import defaultdict
+from collections.abc import Iterator
+
+from pixelaudit.analysis.summary import AttackSummary, Summary
 from pixelaudit.core.budget import Budget
 from pixelaudit.core.outcome import Outcome
 from pixelaudit.report.tables import DASH
@@ -11,6 +14,40 @@ CAUTION = "Not found is not robust: a longer search may fool more. Intervals are
 
 def counted(number: float, noun: str) -> str:
     return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
+
+
+def answer(summary: Summary) -> Iterator[tuple[str, str, str]]:
+    """The finding in plain sentences, each in three parts, of which the second is its figure."""
+    clean, has_labels = summary.clean_accuracy, summary.info.labels == "given"
+    if not clean.total:
+        yield "No image has a result", "", "."
+    elif has_labels:
+        yield "It gets ", f"{clean.value:.1%}", f" of {counted(clean.total, 'image')} right."
+    for budget, rate in summary.headline.items():
+        change = {
+            "pixels": f"{budget} changed",
+            "linf": f"no value moved by over {255 * (budget.limit or 0):.0f} of 255 levels",
+            "l2": f"a change within {budget}",
+        }[budget.norm]
+        if has_labels:
+            yield f"With {change}, it gets at most ", f"{rate.value:.1%}", "."
+        else:
+            overturned = f"{rate.total - rate.count:,} of {counted(rate.total, 'image')}"
+            yield f"With {change}, its answer was overturned on ", overturned, "."
+
+
+def searches(summary: Summary) -> Iterator[str]:
+    """A line for each kind of attack: its budgets, and how hard it tried."""
+    kinds = defaultdict(list)
+    for attack in (own.attack for own in summary.attacks):
+        unit = "gradient passes" if attack.uses_gradients and attack.norm != "pixels" else "queries"
+        aim = "" if attack.target is None else f" and target ({attack.target})"
+        limit = f"up to {attack.queries:,} {unit} for each image{aim}"
+        smallest = "the fewest pixels" if attack.norm == "pixels" else "the smallest change"
+        budget = smallest if attack.budget.limit is None else str(attack.budget)
+        kinds[attack.text.split(":")[0], limit].append(budget)
+    for (name, limit), budgets in kinds.items():
+        yield f"{name}, for {', '.join(dict.fromkeys(budgets))}: {limit}."
 
 
 def effort(summary: AttackSummary) -> str:

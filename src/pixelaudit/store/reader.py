@@ -88,17 +88,21 @@ class RunReader:
         except sqlite3.DatabaseError as error:
             raise InputError(f"cannot read {self.folder / DATABASE}: {error}") from error
 
-    def outcomes(self, of_attack: str | None = None, index: int | None = None) -> Iterator[Outcome]:
-        """For each attack, in input order. Pictures are read as the iteration reaches them."""
-        wanted = {
-            k: v for k, v in {"a.text = ?": of_attack, "s.id = ?": index}.items() if v is not None
-        }
+    def outcomes(
+        self, attack: str | None = None, index: int | None = None, rank: int | None = None
+    ) -> Iterator[Outcome]:
+        """For each attack, in input order. Pictures are read as the iteration reaches them.
+
+        Each argument narrows them: to one attack, one image, and one of an outcome's examples.
+        """
+        tests = {"a.text = ?": attack, "s.id = ?": index, "e.rank = ?": rank}
+        wanted = {test: value for test, value in tests.items() if value is not None}
         query = _OUTCOMES.format(" AND ".join(wanted) or "1")
         for head, rows in groupby(self.rows(query, *wanted.values()), key=lambda row: row[:-7]):
-            attack, status, queries, gradients, target, margin, reason, history = head[6:]
+            text, status, queries, gradients, target, margin, reason, history = head[6:]
             yield Outcome(
                 Sample(*head[:6]),
-                attack,
+                text,
                 Status(status),
                 queries,
                 gradients,

@@ -98,8 +98,8 @@ class RunInfo:
     model_source: dict[str, Any] = field(default_factory=dict)
     spent: float = 0  # seconds so far, over all the commands that worked on it
     identity: dict[str, Any] = field(default_factory=dict)  # what a resume must match
-    limit: int | None = None
-    labels_source: str | None = None  # the file or column, if the data did not bring them
+    # The rest of what repeats the run: its data and labels if they are paths, and its limit.
+    arguments: dict[str, Any] = field(default_factory=dict)
 
     def class_name(self, index: int) -> str:
         return self.class_names[index] if self.class_names else str(index)

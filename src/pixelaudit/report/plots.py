@@ -1,0 +1,142 @@
+"""The plots of a run, for its report and for notebooks."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
+
+from pixelaudit.analysis import breakdown
+from pixelaudit.analysis.summary import Summary
+from pixelaudit.core.budget import Budget, Norm
+from pixelaudit.report.figures import COLOURS, draw_pairs, new_figure, short, styled
+from pixelaudit.report.wording import counted
+from pixelaudit.store import RunReader
+
+_AXES = {"pixels": "pixels changed", "linf": "L-inf, in grey levels", "l2": "L2"}
+_TITLES = {"pixels": "pixels", "linf": "L-inf", "l2": "L2"}
+_MOST_CLASSES, _MOST_LINES, _MOST_MARKERS, _MOST_CELLS = 10, 6, 12, 32
+
+
+class Plot(NamedTuple):
+    title: str
+    caption: str
+    figure: Figure
+
+
+@styled()
+def plots_of(run: RunReader, summary: Summary) -> dict[str, Plot]:
+    """Those that the run has something to show in."""
+    makers: dict[str, Callable[[], Plot | None]] = {
+        **{f"accuracy-{norm}": partial(_accuracy, summary, norm) for norm in summary.norms},
+        "queries": partial(_queries, run, summary),
+    }
+    if budget := next(iter(summary.headline), None):
+        makers["class-pairs"] = partial(_class_pairs, run, budget)
+        makers["weakest-classes"] = partial(_weakest, run, budget)
+    makers["winning-pixels"] = partial(_winning_pixels, run)
+    return {name: plot for name, make in makers.items() if (plot := make())}
+
+
+def _accuracy(summary: Summary, norm: Norm) -> Plot | None:
+    curve = {limit: rate for limit, rate in summary.curve(norm).items() if rate.total}
+    if not curve:
+        return None
+    limits = np.array([0, *curve]) * (255 if norm == "linf" else 1)
+    rates = [summary.clean_accuracy, *curve.values()]
+    figure, axes = new_figure()
+    axes.fill_between(limits, *np.transpose([rate.interval for rate in rates]), alpha=0.2, lw=0)
+    marker = "o" if len(rates) <= _MOST_MARKERS else ""
+    axes.plot(limits, [rate.value for rate in rates], marker=marker, clip_on=False)
+    axes.set(xlabel=_AXES[norm], ylim=(0, 1), xlim=(0, limits[-1]))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=norm != "l2"))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y")
+    return Plot(f"Accuracy against {_TITLES[norm]}", "The band is the 95% interval.", figure)
+
+
+def _queries(run: RunReader, summary: Summary) -> Plot | None:
+    fooling = [attack for attack in summary.attacks if attack.success.count]
+    # A faint attack that takes over a smaller budget's examples has no cost of its own to show.
+    own = [attack for attack in fooling if "smaller budget" not in attack.reasons]
+    if not (shown := (own or fooling)[:_MOST_LINES]):
+        return None
+    figure, axes = new_figure()
+    costs = [breakdown.costs_of_success(run, attack.attack.text) for attack in shown]
+    for attack, cost in zip(shown, costs, strict=True):
+        steps = np.geomspace(1, max(attack.attack.queries, cost[-1], 1), 150)
+        success = np.searchsorted(cost, steps * (1 + 1e-9)) / attack.success.total
+        axes.step(steps, success, where="post", label=short(attack.attack.text, 26), clip_on=False)
+    axes.set(xscale="log", xlabel="queries, or gradient passes, for one image", ylim=(0, 1))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="y")
+    figure.legend(loc="outside lower center", ncols=2, fontsize=8)
+    return Plot("Success against queries", "A line that still rises would fool more.", figure)
+
+
+def _class_pairs(run: RunReader, budget: Budget) -> Plot | None:
+    if not (pairs := breakdown.class_pairs(run, budget)):
+        return None
+    rows = columns = list(range(run.info.classes))
+    caption = f"Images fooled within {budget}."
+    if run.info.classes > _MOST_CLASSES:
+        rows, columns = _most_involved(pairs)
+        caption = f"Images fooled within {budget}, for the commonest pairs."
+    figure, axes = new_figure(height=3.6)
+    counts = np.array([[pairs[row, column] for column in columns] for row in rows])
+    draw_pairs(axes, counts, *(list(map(run.info.class_name, side)) for side in (rows, columns)))
+    return Plot("Which class becomes which", caption, figure)
+
+
+def _most_involved(pairs: Counter[tuple[int, int]]) -> tuple[list[int], list[int]]:
+    rows: set[int] = set()
+    columns: set[int] = set()
+    for (row, column), _ in pairs.most_common():
+        if max(len(rows | {row}), len(columns | {column})) <= _MOST_CLASSES:
+            rows.add(row)
+            columns.add(column)
+    return sorted(rows), sorted(columns)
+
+
+def _weakest(run: RunReader, budget: Budget) -> Plot | None:
+    rates = breakdown.class_weakness(run, budget)
+    if not any(rate.count for rate in rates.values()):
+        return None
+    # By the interval's lower end, so that one image of one does not lead.
+    labels = sorted(rates, key=lambda label: -rates[label].interval[0])[:_MOST_CLASSES]
+    shown = [rates[label] for label in labels]
+    values = np.array([rate.value for rate in shown], float)
+    reach = np.abs(np.transpose([rate.interval for rate in shown]) - values)
+    figure, axes = new_figure(height=3.6)
+    axes.errorbar(values, range(len(shown)), xerr=reach, fmt="o", color=COLOURS[0], clip_on=False)
+    names = [
+        f"{short(run.info.class_name(label))}  {rate.count}/{rate.total}"
+        for label, rate in zip(labels, shown, strict=True)
+    ]
+    axes.set_yticks(range(len(shown)), names, fontsize=9)
+    axes.set(xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5), xlabel="fooled, of the right images")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(axis="x")
+    return Plot("The weakest classes", f"Within {budget}, with 95% intervals.", figure)
+
+
+def _winning_pixels(run: RunReader) -> Plot | None:
+    places, images = breakdown.winning_pixels(run)
+    if not images:
+        return None
+    height, width = places.shape
+    cell = -(-max(height, width) // _MOST_CELLS)
+    for axis in (0, 1):
+        places = np.add.reduceat(places, range(0, places.shape[axis], cell), axis)
+    figure, axes = new_figure(height=3.6)
+    extent = 0, places.shape[1] * cell, places.shape[0] * cell, 0
+    shown = axes.imshow(places, cmap="cividis", vmin=0, extent=extent, interpolation="none")
+    axes.set(xlabel="column", ylabel="row", xlim=(0, width), ylim=(height, 0))
+    figure.colorbar(shown, label="images")
+    caption = f"From the example with the fewest pixels of each of {counted(images, 'image')}."
+    return Plot("Where the winning pixels lie", caption, figure)
