@@ -116,7 +116,7 @@ def test_the_command_hardens_against_pgd_beside_the_old_weights(tmp_path, monkey
     assert "Weights: w/old-hardened.safetensors" in capsys.readouterr().out
     old, new = small_cnn().state_dict(), load_file("w/old-hardened.safetensors")
     assert not torch.equal(old["0.weight"], new["0.weight"])
-    assert torch.equal(old["1.running_mean"], new["1.running_mean"])
+    assert old.keys() == new.keys()
     assert pa.open_run("w/old-hardened-audits/after").info.images == 10
 
 

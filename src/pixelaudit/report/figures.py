@@ -67,14 +67,16 @@ def draw_pairs(
 ) -> None:
     """How many images went from each true class to each other class."""
     height, width = counts.shape
-    axes.pcolormesh(np.ma.masked_equal(counts, 0), cmap="cividis_r", vmin=0)
+    axes.pcolormesh(np.ma.masked_equal(counts, 0), cmap="Blues", vmin=-0.25 * counts.max())
+    axes.hlines(range(height), 0, width, color=_INK, alpha=0.1, linewidth=0.8, linestyle="-")
+    axes.vlines(range(width + 1), 0, height, color=_INK, alpha=0.1, linewidth=0.8, linestyle="-")
     axes.set_xticks(np.arange(width) + 0.5, list(map(short, columns)), rotation=50, ha="right")
     axes.set_yticks(np.arange(height) + 0.5, list(map(short, rows)))
     axes.set(xlabel="taken for", ylabel="true class", ylim=(height, 0))
     axes.tick_params(length=0, labelsize=9)
     for row, column in np.argwhere(counts):
         count = counts[row, column]
-        colour = "white" if count > 0.45 * counts.max() else "black"
+        colour = "white" if count > 0.55 * counts.max() else "black"
         axes.text(
             column + 0.5, row + 0.5, str(count), color=colour, ha="center", va="center", size=8,
             in_layout=False,

@@ -64,7 +64,7 @@ def _queries(run: RunReader, summary: Summary) -> Plot | None:
     own = [attack for attack in fooling if "smaller budget" not in attack.reasons]
     if not (shown := (own or fooling)[:_MOST_LINES]):
         return None
-    figure, axes = new_figure()
+    figure, axes = new_figure(height=3.6)
     costs = [breakdown.costs_of_success(run, attack.attack.text) for attack in shown]
     for attack, cost in zip(shown, costs, strict=True):
         steps = np.geomspace(1, max(attack.attack.queries, cost[-1], 1), 150)
@@ -75,7 +75,7 @@ def _queries(run: RunReader, summary: Summary) -> Plot | None:
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y")
-    figure.legend(loc="outside lower center", ncols=2, fontsize=8)
+    figure.legend(loc="outside lower center", ncols=2, fontsize=8.5)
     return Plot("Success against queries", "A line that still rises would fool more.", figure)
 
 

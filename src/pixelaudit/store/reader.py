@@ -48,9 +48,11 @@ class RunReader:
         self._read_heading()
 
     def _read_heading(self) -> None:
-        self.info = RunInfo(
-            **{key: json.loads(text) for key, text in self.rows("SELECT * FROM info")}
-        )
+        rows = list(self.rows("SELECT * FROM info"))
+        try:
+            self.info = RunInfo(**{key: json.loads(text) for key, text in rows})
+        except (TypeError, ValueError) as error:
+            raise InputError(f"cannot read {self.folder / DATABASE} ({one_line(error)})") from error
         self.attacks = [
             AttackRecord(*row[1:8], uses_gradients=bool(row[8]))  # type: ignore[misc]
             for row in self.rows("SELECT * FROM attacks")

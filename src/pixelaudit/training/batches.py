@@ -1,10 +1,10 @@
-"""What each step of training sees, and how fast it learns."""
+"""What each step of training sees."""
 
 import numpy as np
 
 from pixelaudit.core.arrays import Flags, Ints, Pixels
 from pixelaudit.training.material import Material
-from pixelaudit.training.recipes import LARGEST_SHIFT, WARM_UP
+from pixelaudit.training.recipes import LARGEST_SHIFT
 
 
 class Batches:
@@ -24,12 +24,6 @@ class Batches:
         rng = np.random.default_rng([self._seed, epoch, place])
         images = _varied(self._lessons.images[chosen], mirrored, rng)
         return images, self._lessons.labels[chosen], rng
-
-
-def rate_at(step: int, steps: int) -> float:
-    """As a share of its peak: a short rise, and a long fall to zero."""
-    share = (step + 0.5) / steps
-    return min(share / WARM_UP, (1 - share) / (1 - WARM_UP))
 
 
 def _varied(images: Pixels, mirrored: Flags, rng: np.random.Generator) -> Pixels:

@@ -11,16 +11,17 @@ import torch
 from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.files import replacing
+from pixelaudit.training.optimisers import Optimisers
 
 _SECONDS_BETWEEN_SAVES = 30
 
 
 class Stepper(Protocol):
     steps: int
+    network: torch.nn.Module
+    optimisers: Optimisers
 
     def step(self, number: int) -> float: ...
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
 
 
 class Checkpoint:
@@ -41,7 +42,8 @@ class Checkpoint:
                 f"{self.path} was begun with {', '.join(changed)}: "
                 "delete it, or choose another --out"
             )
-        stepper.load_state_dict(state)
+        stepper.network.load_state_dict(state["network"])
+        stepper.optimisers.load(state["optimisers"])
         self.done = done
 
     def steps(self) -> Iterator[float]:
@@ -58,7 +60,8 @@ class Checkpoint:
 
     def _save(self) -> None:
         content = io.BytesIO()
-        state = self._stepper.state_dict()
+        network, optimisers = self._stepper.network, self._stepper.optimisers
+        state = {"network": network.state_dict(), "optimisers": optimisers.states()}
         torch.save({"job": self._job, "done": self.done, "state": state}, content)
         with replacing(self.path) as draft:
             draft.write_bytes(content.getbuffer())

@@ -12,7 +12,7 @@ from pixelaudit.attacks.faint.rows import Rows
 
 _PGD_STEPS = 5
 # Each planted pixel teaches the same lesson, so an image gets more than the attack would change.
-_EXTRA_PIXELS = 7
+_EXTRA_PIXELS = 15
 
 
 def with_pixels(images: Tensor, slopes: Tensor, pixels: int, rng: np.random.Generator) -> Tensor:

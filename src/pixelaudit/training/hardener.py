@@ -1,7 +1,8 @@
 """Fine-tunes a model on adversarial examples, a step at a time."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,67 +16,71 @@ from pixelaudit.core.errors import ModelError
 from pixelaudit.engine.evaluators import batch_of
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
-from pixelaudit.training.batches import Batches, rate_at
+from pixelaudit.training.batches import Batches
 from pixelaudit.training.examples import with_faint_change, with_pixels
 from pixelaudit.training.material import Material
+from pixelaudit.training.muon import Muon
+from pixelaudit.training.optimisers import Optimisers
 
 BATCH = 64
-# Each tensor's step, as a share of its own size: a stranger's weights may be on any scale.
-_RELATIVE_RATE, _SMALLEST_SIZE = 0.006, 0.01
+# A step's length as a share of the weights' own: a stranger's may be on any scale.
+_TOTAL_TURN, _LONGEST_TURN, _VECTOR_RATE, _SMALLEST_SIZE = 0.35, 0.03, 0.01, 0.01
 # How hard the scores of a few-pixel example are tied to those of its clean image.
-_TIE = 1.0
+_TIE = 1.5
+_FEWEST_FOR_STATISTICS = 32
+_BATCH_NORMS = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d
 
 
 class Hardener:
-    """The model stays in evaluation mode, so its batch norm statistics are kept."""
+    """Dropout stays off. Batch norm learns only if enough images pass together."""
 
     def __init__(
         self, model: Model, attack: Attack, lessons: Material, steps: int, seed: int
     ) -> None:
         assert isinstance(model.backend, TorchBackend)
         self._backend, self._kind = model.backend, model.output or "logits"
-        self._attack, self.steps = attack, steps
+        self._attack, self.steps, self.network = attack, steps, model.backend.module
         self._batches = Batches(lessons, BATCH, seed, mirror=False)  # a mirror may change a class
         self._chunk = batch_of(lessons.images[0], 2**22 if self._backend.like.is_cuda else 2**15)
         self._is_rough = has_bfloat16(self._backend.like.device)
-        self._weights = [w for w in self._backend.module.parameters() if w.is_floating_point()]
-        groups = [
-            {"params": [weight.requires_grad_()], "peak": _RELATIVE_RATE * _size(weight)}
-            for weight in self._weights
+        weights = [w.requires_grad_() for w in self.network.parameters() if w.is_floating_point()]
+        turn = min(_TOTAL_TURN / steps**0.5, _LONGEST_TURN)
+        muon = Muon([{"params": [w for w in weights if w.ndim > 1]}], turn, resize=False)
+        vectors = [{"params": [w], "lr": _VECTOR_RATE * _size(w)} for w in weights if w.ndim <= 1]
+        self.optimisers = Optimisers(muon, vectors, steps)
+        is_ample = min(self._chunk, len(lessons.labels)) >= _FEWEST_FOR_STATISTICS
+        self._norms = [
+            m for m in self.network.modules() if isinstance(m, _BATCH_NORMS) and is_ample
         ]
-        self._optimiser = torch.optim.Adam(groups, betas=(0.9, 0.99))
 
     def step(self, number: int) -> float:
         pixels, classes, rng = self._batches.at(number)
         images = torch.from_numpy(pixels).to(self._backend.like.device).float()
         labels = torch.from_numpy(classes).to(images.device)
-        self._optimiser.zero_grad()
-        with self._backend.evaluating():
-            parts = zip(*(torch.split(t, self._chunk) for t in (images, labels)), strict=True)
+        self.network.zero_grad()
+        with self._backend.evaluating(), self._learning_statistics():
+            count = -(-len(images) // self._chunk)
+            parts = zip(images.tensor_split(count), labels.tensor_split(count), strict=True)
             loss = sum(self._learn(part.clone(), truth, rng) for part, truth in parts)
         if not np.isfinite(loss):
             raise ModelError("its loss became NaN or infinite in training")
-        for group in self._optimiser.param_groups:
-            group["lr"] = group["peak"] * rate_at(number, self.steps)
-        self._optimiser.step()
+        self.optimisers.step(number)
         return loss / len(images)
 
     def _learn(self, images: Tensor, labels: Tensor, rng: np.random.Generator) -> float:
         """From the clean images and from their examples."""
         clean = self._logits(images.requires_grad_())
-        clean_loss = functional.cross_entropy(clean, labels, reduction="sum")
-        clean_loss.backward()  # type: ignore[no-untyped-call]
-        slopes, images = images.grad, images.detach()
+        loss = functional.cross_entropy(clean, labels, reduction="sum")
         if self._attack.budget.norm == "pixels":
-            slopes = torch.zeros_like(images) if slopes is None else slopes.nan_to_num()
+            [slopes] = torch.autograd.grad(loss, images, retain_graph=True, materialize_grads=True)
             pixels = int(self._attack.budget.limit or 1)
-            changed = self._logits(with_pixels(images, slopes, pixels, rng))
-            moves = changed - clean.detach()
-            tie = _TIE * (moves - moves.mean(1, keepdim=True)).square().mean(1).sum()
-            loss = functional.cross_entropy(changed, labels, reduction="sum") + tie
+            changed = self._logits(with_pixels(images.detach(), slopes.nan_to_num(), pixels, rng))
+            moves = changed - clean
+            loss = loss + _TIE * (moves - moves.mean(1, keepdim=True)).square().mean(1).sum()
         else:
-            faint = with_faint_change(images, partial(self._slopes, labels), self._attack, rng)
-            loss = functional.cross_entropy(self._logits(faint), labels, reduction="sum")
+            slopes_at = partial(self._slopes, labels)
+            changed = self._logits(with_faint_change(images.detach(), slopes_at, self._attack, rng))
+        loss = loss + functional.cross_entropy(changed, labels, reduction="sum")
         loss.backward()  # type: ignore[no-untyped-call]
         return loss.item()
 
@@ -97,13 +102,15 @@ class Hardener:
         raw = self._backend.forward(planes.to(self._backend.like.dtype))
         return as_logits(raw.reshape(len(planes), -1).float(), self._kind)
 
-    def state_dict(self) -> dict[str, Any]:
-        module = self._backend.module
-        return {"network": module.state_dict(), "optimiser": self._optimiser.state_dict()}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._backend.module.load_state_dict(state["network"])
-        self._optimiser.load_state_dict(state["optimiser"])
+    @contextmanager
+    def _learning_statistics(self) -> Iterator[None]:
+        try:
+            for norm in self._norms:
+                norm.train()
+            yield
+        finally:
+            for norm in self._norms:
+                norm.eval()
 
 
 def _size(weight: Tensor) -> float:

@@ -15,24 +15,26 @@ _FLOOR = 1e-4
 
 
 class Muon(torch.optim.Optimizer):
-    """For weights that batch norm follows, so that only their direction counts.
+    """`lr` is the length of a step, as a share of the weights' own.
 
-    `lr` is the length of a step, as a share of the weights' own.
+    With `resize`, each layer is kept at a standard length: batch norm must follow it.
     """
 
-    def __init__(self, weights: Iterable[Tensor], lr: float) -> None:
+    def __init__(self, weights: Iterable[Any], lr: float, resize: bool) -> None:
         super().__init__(weights, {"lr": lr})
+        self._resize = resize
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            for weight in group["params"]:
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
                 state = self.state[weight]
                 mean = state.setdefault("mean", torch.zeros_like(weight))
                 mean.mul_(_MOMENTUM).add_(weight.grad)
                 turn = orthogonal(weight.grad.add(mean, alpha=_MOMENTUM).flatten(1))
-                length = len(weight) ** 0.5
-                weight.mul_(length / weight.norm())
+                length = len(weight) ** 0.5 if self._resize else weight.norm()
+                if self._resize:
+                    weight.mul_(length / weight.norm())
                 weight.sub_(turn.view(weight.shape) * (group["lr"] * length / (turn.norm() + 1e-9)))
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 # from small images, at a fraction of the cost.
 SIDES = ((0.35, 16), (0.65, 24), (1.0, 32))
 LARGEST_SHIFT = 2
-WARM_UP = 0.03
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Trains one of the papers' networks, a step at a time."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -9,9 +7,10 @@ from torch.nn import functional
 from pixelaudit.cone.bfloat16 import has_bfloat16
 from pixelaudit.models.zoo.networks import NETWORKS
 from pixelaudit.training import fast_conv
-from pixelaudit.training.batches import Batches, rate_at
+from pixelaudit.training.batches import Batches
 from pixelaudit.training.material import Material
 from pixelaudit.training.muon import Muon
+from pixelaudit.training.optimisers import Optimisers
 from pixelaudit.training.recipes import SIDES, Recipe
 
 # Muon's steps add up like a random walk, so their length goes with the root of their number.
@@ -32,14 +31,15 @@ class Trainer:
         self.std = some.std(axis=(0, 1, 2)).round(3).clip(min=0.01).tolist()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.network = NETWORKS[name](classes)
+            self._layers = NETWORKS[name](classes)
+        self.network: nn.Module = self._layers
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._optimisers = self._make_optimisers()
+        self.optimisers = self._make_optimisers()
 
-    def _make_optimisers(self) -> list[torch.optim.Optimizer]:
+    def _make_optimisers(self) -> Optimisers:
         convolutions = [
             layer.weight
-            for layer in self.network
+            for layer in self._layers
             if isinstance(layer, nn.Conv2d) and layer.bias is None
         ]
         rest = [
@@ -48,10 +48,7 @@ class Trainer:
             if not any(weight is other for other in convolutions)
         ]
         turn = min(_TOTAL_TURN / self.steps**0.5, _LONGEST_TURN)
-        optimisers = [Muon(convolutions, turn), torch.optim.Adam(rest, betas=(0.9, 0.99))]
-        for group in (group for optimiser in optimisers for group in optimiser.param_groups):
-            group["peak"] = group["lr"]
-        return optimisers
+        return Optimisers(Muon(convolutions, turn, resize=True), rest, self.steps)
 
     def step(self, number: int) -> float:
         """Returns the batch's loss."""
@@ -63,15 +60,12 @@ class Trainer:
             loss = functional.cross_entropy(self._logits(part), truth) / parts
             loss.backward()  # type: ignore[no-untyped-call]
             total += loss.item()
-        for optimiser in self._optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * rate_at(number, self.steps)
-            optimiser.step()
+        self.optimisers.step(number)
         return total
 
     def _logits(self, inputs: Tensor) -> Tensor:
         if not self._is_rough and self._device.type == "cpu":
-            return fast_conv.forward(self.network, inputs)
+            return fast_conv.forward(self._layers, inputs)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._is_rough):
             logits: Tensor = self.network(inputs)
         return logits.float()
@@ -82,12 +76,3 @@ class Trainer:
         inputs = (pixels - pixels.new_tensor(self.mean)) / pixels.new_tensor(self.std)
         inputs = functional.interpolate(inputs.permute(0, 3, 1, 2), side, mode="bilinear")
         return inputs, torch.from_numpy(labels).to(self._device)
-
-    def state_dict(self) -> dict[str, Any]:
-        optimisers = [optimiser.state_dict() for optimiser in self._optimisers]
-        return {"network": self.network.state_dict(), "optimisers": optimisers}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.network.load_state_dict(state["network"])
-        for optimiser, own in zip(self._optimisers, state["optimisers"], strict=True):
-            optimiser.load_state_dict(own)

@@ -12,7 +12,8 @@ from pixelaudit.engine.chance import require_better_than_chance
 from pixelaudit.engine.prepare import prepare
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.papers.forensics import claims, figures, tables
-from pixelaudit.papers.forensics.experiments import Experiments, Network
+from pixelaudit.papers.forensics.experiments import Experiments
+from pixelaudit.papers.forensics.network import Network
 from pixelaudit.papers.forensics.rows import INCEPTION, RESNET, VGG
 from pixelaudit.papers.reproduction import (
     Effort,
