@@ -38,9 +38,8 @@ def workers(arguments: argparse.Namespace, folder: Path) -> None:
                 )
                 seconds.append(time.perf_counter() - started)
                 found.append([(o.status, o.queries, o.changes) for o in result.outcomes])
-                print(
-                    f"{count}: {seconds[-1]:.1f} s; the driver's CPU {time.process_time() - cpu:.1f} s"
-                )
+                cpu = time.process_time() - cpu
+                print(f"{count}: {seconds[-1]:.1f} s, of which the driver works {cpu:.1f} s")
         finally:
             nodes.shutdown()
     print(f"{seconds[0] / seconds[1]:.2f}x; the same outcomes: {found[0] == found[1]}")

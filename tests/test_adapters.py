@@ -17,7 +17,7 @@ from skimage import data
 from toys import audit, facts, noise, probes, score, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.core import limits
+from pixelaudit.core import errors
 from pixelaudit.engine.evaluators import ScoringOptions, choose_scoring
 from pixelaudit.models.runtime import scores_among
 
@@ -107,7 +107,7 @@ def test_a_file_that_is_no_model_gets_one_line(name, tmp_path):
     [("a.onnx", "onnx"), ("a.h5", "keras"), ("hf:a", "hf"), ("http://a", "served")],
 )
 def test_a_missing_extra_names_its_install_command(source, extra, monkeypatch):
-    monkeypatch.setattr(limits, "find_spec", lambda name: None)
+    monkeypatch.setattr(errors, "find_spec", lambda name: None)
     with pytest.raises(pa.InputError, match=rf"pip install '\.\[{extra}\]'"):
         pa.load_model(source)
 

@@ -14,7 +14,7 @@ from toys import Linear, audit, constant, flat, noise
 import pixelaudit as pa
 from pixelaudit.analysis.comparison import Difference
 from pixelaudit.cli.main import main
-from pixelaudit.data import Dataset
+from pixelaudit.data.dataset import Dataset, UnreadableError
 
 LEVELS = (99, 98, 97, 96, 95, 90, 80, 70, 60, 120)
 
@@ -50,7 +50,19 @@ def test_a_missed_threshold_is_named_and_gives_status_1(weak, capsys):
 
 
 @pytest.mark.parametrize(
-    "threshold", ["", "x", "-1", "101", "nan", "0,5", "linf=8:50%", "linf=8/255:5%", "pixels=1:5%"]
+    "threshold",
+    [
+        "",
+        "x",
+        "-1",
+        "101",
+        "nan",
+        "0,5",
+        "linf=8:50%",
+        "linf=8/255:5%",
+        "linf=3/255:5%",
+        "pixels=1:5%",
+    ],
 )
 def test_a_threshold_that_cannot_be_judged_is_refused(weak, threshold):
     with pytest.raises(pa.InputError):
@@ -75,9 +87,36 @@ def test_a_comparison_says_what_the_runs_do_not_share(weak):
     assert [(row.change, row.images) for row in found.rows] == [("none", 4), ("L-inf 2/255", 4)]
     assert "the 4 with a result in both" in found.notes[0]
     assert "Only B ran fgsm:eps=2/255" in found.notes[2]
-    assert "by name" in pa.compare(weak, run_with_boundary(100.5, size=2)).notes[0]
     with pytest.raises(pa.InputError, match="no image in common"):
         pa.compare(weak, run_with_boundary(100.5, (1, 2, 3)))
+
+
+def test_models_that_resize_differently_are_paired_by_name_in_the_same_file(tmp_path):
+    np.save(tmp_path / "x.npy", noise(3))
+
+    def at(size, data):
+        return audit(pa.load_model(constant, size=size), data, attacks="random:queries=1")
+
+    found = pa.compare(at(6, tmp_path / "x.npy"), at(8, tmp_path / "x.npy"))
+    assert (found.rows[0].images, "by name" in found.notes[0]) == (3, True)
+    with pytest.raises(pa.InputError, match="no image in common"):
+        pa.compare(at(6, noise(3)), at(8, noise(3, seed=1)))
+
+
+def test_the_gate_counts_an_image_with_an_error_as_wrong():
+    def read(index):
+        if index:
+            raise UnreadableError("broken")
+        return noise(1)[0]
+
+    result = audit(constant, Dataset("some", list("abcd"), read, 3), attacks="random:queries=1")
+    assert result.shortfalls("25%") == []
+    assert "counting 3 with errors as wrong" in result.shortfalls("26%")[0]
+
+
+def test_a_budget_that_will_not_be_searched_is_refused_before_the_model_is_loaded(capsys):
+    assert main(["run", "m.py:f", "x", "-a", "pgd", "--fail-under", "linf=4/255:1%"]) == 2
+    assert "no attack searches L-inf 4/255, only L-inf 8/255" in capsys.readouterr().err
 
 
 @given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 60))

@@ -42,6 +42,10 @@ def test_the_one_pixel_paper(tmp_path):
     assert success[2]["pixel"].startswith(f"{stored.value:.1%} (")
     assert all("stand-in" in row[0] for section in found.sections for row in section.grid.rows)
     assert found.page.read_text(encoding="utf-8").count("<svg") == 6
+    with pytest.raises(pa.InputError, match=r"size tiny \(now default\)"):
+        pa.reproduce_one_pixel(data, **job, out=out)
+    with pytest.raises(pa.InputError, match="no labels"):
+        pa.reproduce_one_pixel(noise(2), **job, out=out, size="tiny")
 
 
 def test_the_forensics_paper_has_its_limits_only_when_faulty(tmp_path):

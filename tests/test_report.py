@@ -158,3 +158,20 @@ def test_the_command_in_the_report_repeats_the_run(tmp_path, monkeypatch):
     assert main([*shlex.split(command)[1:], "--out", "b"]) == 0
     assert everything(pa.open_run("b")) == everything(pa.open_run("a"))
     assert pa.open_run("b").info.identity == pa.open_run("a").info.identity
+
+
+def test_the_command_leaves_out_what_a_factory_does_itself(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "import pixelaudit as pa, toys\nbuild = lambda: pa.defended(toys.small_cnn(), 'jpeg')\n"
+    Path("m.py").write_text(code)
+    np.save("x.npy", noise(1))
+    command = repeating(audit("m.py:build", "x.npy", attacks="fgsm").store)
+    assert (
+        command == "pixelaudit run m.py:build x.npy -a fgsm:eps=8/255 --seed 0 --precision float32"
+    )
+
+
+def test_deleted_pictures_leave_the_figures():
+    result = audit(*graded())
+    shutil.rmtree(result.folder / "examples")
+    assert "at most <strong>60.0%" in result.report().read_text(encoding="utf-8")

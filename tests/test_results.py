@@ -84,7 +84,7 @@ def test_a_store_that_is_not_ours_is_refused(damage, message, tmp_path):
     with closing(sqlite3.connect(tmp_path / "run" / "run.sqlite")) as db:
         db.executescript(damage)
     with pytest.raises(pa.InputError, match=message):
-        pa.open_run(tmp_path / "run").report()
+        list(pa.open_run(tmp_path / "run").outcomes)
 
 
 def test_skipped_images_still_count_as_right():

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toys import Counting, audit, constant, everything, graded, long_audit, noise, small_cnn
+from toys import Counting, audit, constant, everything, flat, graded, long_audit, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
@@ -153,10 +153,19 @@ def test_a_callable_with_other_scores_is_refused(tmp_path):
         audit(lambda x: constant(x) * 1.1, noise(2), attacks="random:queries=5", out=tmp_path)
 
 
+def test_a_callable_that_differs_only_on_the_stored_images_is_refused(tmp_path):
+    def above(level):
+        return lambda x: np.eye(2)[(x.mean((1, 2, 3)) > level).astype(int)] * 9 - 20
+
+    audit(above(10), flat(15), attacks="random:queries=1", out=tmp_path)
+    with pytest.raises(pa.InputError, match="other scores"):
+        audit(above(20), flat(15), attacks="random:queries=1", out=tmp_path)
+
+
 def test_pictures_that_a_power_cut_left_empty_are_made_again(tmp_path):
     first = everything(audit(small_cnn(), noise(3), attacks="pgd:eps=16/255", out=tmp_path))
     files = files_of(tmp_path)
-    next(tmp_path.glob("examples/*/*.png")).write_bytes(b"")
+    next(tmp_path.glob("examples/*/*.png")).write_bytes(bytes(300))
     max(tmp_path.glob("clean/*.png")).write_bytes(b"")
     assert everything(audit(small_cnn(), noise(3), attacks="pgd:eps=16/255", out=tmp_path)) == first
     assert files_of(tmp_path) == files

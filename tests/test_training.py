@@ -10,6 +10,7 @@ from pixelaudit.models import zoo
 from pixelaudit.models.zoo.card import read_card
 from pixelaudit.training import checkpoint, fast_conv
 from pixelaudit.training.examples import with_pixels
+from pixelaudit.training.material import split
 from pixelaudit.training.trainer import Trainer
 
 
@@ -136,3 +137,17 @@ def test_planted_pixels_are_corners_and_include_the_steepest():
 def test_what_cannot_be_hardened_is_refused(model, attack, problem):
     with pytest.raises(pa.InputError, match=problem):
         pa.harden(model, noise(20), np.arange(20) % 2, attack)
+
+
+def test_the_cifar_folder_is_learnt_from_its_training_batches(tmp_path):
+    for name, count in (("data_batch_1", 12), ("data_batch_2", 8), ("test_batch", 5)):
+        records = noise(count, 1, 3073, 1, seed=count).reshape(count, -1)
+        records[:, 0] %= 10
+        (tmp_path / f"{name}.bin").write_bytes(records.tobytes())
+    assert [len(part.indices) for part in split(tmp_path, None, None, 0)] == [20, 5]
+
+
+def test_no_image_is_both_learnt_from_and_tested_on():
+    data = dark_and_light(20, 8)
+    with pytest.raises(pa.InputError, match="also a training image"):
+        pa.harden(brittle(), *data, test=data)

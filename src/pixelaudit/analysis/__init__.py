@@ -1,1 +1,1 @@
-"""Figures computed from a stored run."""
+"""Figures computed from a stored run, or from pairs of images."""

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import get_args
 
@@ -70,9 +71,13 @@ def reaches(run: RunReader) -> dict[Norm, Reach]:
     return {norm: Reach.of(run, norm) for norm in get_args(Norm) if norm in used}
 
 
+def is_among(budget: Budget, searched: Iterable[Budget]) -> bool:
+    """An attack within a larger budget does not look for the examples of a smaller one."""
+    return not {budget, Budget(budget.norm, None)}.isdisjoint(searched)
+
+
 def was_searched(run: RunReader, budget: Budget) -> bool:
-    limits = [attack.budget.limit for attack in run.attacks if attack.norm == budget.norm]
-    return any(limit is None or limit >= (budget.limit or 0) for limit in limits)
+    return is_among(budget, (attack.budget for attack in run.attacks))
 
 
 def limits_of(run: RunReader, norm: Norm, smallest: Floats) -> list[float]:

@@ -1,12 +1,14 @@
 """Which classes fall, to what, after how many queries, and at which pixels."""
 
 from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.arrays import Floats, Ints
 from pixelaudit.core.budget import Budget
+from pixelaudit.core.errors import InputError
 from pixelaudit.store import RunReader
 
 _MOST_EXAMPLES, _MOST_VALUES = 2000, 30_000_000
@@ -56,7 +58,9 @@ def winning_pixels(run: RunReader) -> tuple[Floats, int]:
     height, width, channels = run.info.size
     rows, places = list(run.rows(_FEWEST_PIXELS)), np.zeros((height, width))
     most = min(_MOST_EXAMPLES, _MOST_VALUES // (height * width * channels) + 1)
-    chosen = rows[:: len(rows) // most + 1]
-    for clean, changed, pixels in chosen:
-        places += (run.picture(clean) != run.picture(changed)).any(axis=2) / pixels
-    return places, len(chosen)
+    count = 0
+    for clean, changed, pixels in rows[:: len(rows) // most + 1]:
+        with suppress(InputError):  # a picture was deleted
+            places += (run.picture(clean) != run.picture(changed)).any(axis=2) / pixels
+            count += 1
+    return places, count

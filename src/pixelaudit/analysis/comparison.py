@@ -6,15 +6,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from scipy.special import bdtr
+from scipy.special import ndtri
 
 from pixelaudit.analysis.accuracy import limits_of, reaches, was_searched
-from pixelaudit.analysis.rates import Rate
+from pixelaudit.analysis.rates import Rate, sign_test
 from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError
 from pixelaudit.store import RunReader
 
 COMPARISONS = "comparisons"
+_NAMED = "SELECT 1 FROM samples WHERE name != CAST(id AS TEXT) LIMIT 1"
 _JUDGED = (
     "SELECT id, {}, label, prediction = label FROM samples WHERE digest IS NOT NULL ORDER BY id"
 )
@@ -47,14 +48,13 @@ class Difference:
         """Bonett and Price's 95% interval for paired proportions."""
         count = self.images + 2
         gained, lost = (self.only_b + 1) / count, (self.only_a + 1) / count
-        reach = 1.959964 * math.sqrt((gained + lost - (gained - lost) ** 2) / count)
+        reach = float(ndtri(0.975)) * math.sqrt((gained + lost - (gained - lost) ** 2) / count)
         return max(gained - lost - reach, -1), min(gained - lost + reach, 1)
 
     @property
     def p_value(self) -> float:
         """McNemar's exact test, two-sided."""
-        fewer, differing = min(self.only_a, self.only_b), self.only_a + self.only_b
-        return min(2 * float(bdtr(fewer, differing, 0.5)), 1.0)
+        return sign_test(self.only_a, self.only_b)
 
     def as_dict(self) -> dict[str, Any]:
         figures = {"difference": self.value, "interval": self.interval, "p_value": self.p_value}
@@ -115,17 +115,21 @@ def _partners(a: RunReader, b: RunReader) -> tuple[dict[int, int], list[str]]:
     """Each image of A with its place in B. Models that resize differently never share pixels."""
     resizings = {run.info.identity.get("resizing digest") for run in (a, b)} - {None}
     is_alike = a.info.size == b.info.size and len(resizings) < 2
-    for column in ("digest",) if is_alike else ("digest", "name"):
+    # An array's images are named by their places, which say nothing unless it is the same file.
+    is_same_file = a.info.arguments.get("data", 0) == b.info.arguments.get("data", 1)
+    has_names = all(any(run.rows(_NAMED)) for run in (a, b))
+    options = {}
+    for column in ["digest", *["name"] * bool(not is_alike and (is_same_file or has_names))]:
         first, second = _keyed(a, column), _keyed(b, column)
-        if not (shared := [(first[key], second[key]) for key in first if key in second]):
-            continue
-        are_given = a.info.labels == b.info.labels == "given"
-        for (_, one), (_, other) in shared if are_given else ():
-            if one != other and a.info.class_name(one) != b.info.class_name(other):
-                raise InputError(f"{a.folder} and {b.folder} give the same image other labels")
-        by_name = "The models resize differently, so images are paired by name, not by content."
-        return {one: other for (one, _), (other, _) in shared}, [by_name] * (column == "name")
-    raise InputError(f"{a.folder} and {b.folder} have no image in common")
+        options[column] = [(first[key], second[key]) for key in first if key in second]
+    column, shared = max(options.items(), key=lambda option: len(option[1]))
+    if not shared:
+        raise InputError(f"{a.folder} and {b.folder} have no image in common")
+    for (_, one), (_, other) in shared if a.info.labels == b.info.labels == "given" else ():
+        if one != other and a.info.class_name(one) != b.info.class_name(other):
+            raise InputError(f"{a.folder} and {b.folder} give the same image other labels")
+    by_name = "The models resize differently, so images are paired by name, not by content."
+    return {one: other for (one, _), (other, _) in shared}, [by_name] * (column == "name")
 
 
 def _keyed(run: RunReader, column: str) -> dict[tuple[str, int], tuple[int, int]]:
@@ -145,7 +149,7 @@ def _cautions(a: RunReader, b: RunReader, shared: int) -> Iterator[str]:
             f"the {shared:,} with a result in both are compared."
         )
     for name, run, other in (("A", a, b), ("B", b, a)):
-        if run.info.seconds is None:
+        if run.info.is_partial:
             yield f"{name} is partial."
         if run.info.labels == "predicted":
             yield f"{name} has no labels: its model's own predictions stand in for them."

@@ -1,15 +1,20 @@
 """A floor for accuracy under attack, which a build can be failed on."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import cast
 
-from pixelaudit.analysis.accuracy import Reach, accuracy_curves, was_searched
+import numpy as np
+
+from pixelaudit.analysis.accuracy import accuracy_curves, is_among, reaches
+from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.budget import Budget, Norm
 from pixelaudit.core.errors import InputError
 from pixelaudit.store import RunReader
 
+_FAILED = "SELECT DISTINCT sample FROM outcomes WHERE status = 'error'"
 _NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
 _FORM = re.compile(
     rf"(?:(pixels|linf|l2)=({_NUMBER})(?:/([1-9]\d{{0,8}}))?:)?({_NUMBER})(%?)", re.IGNORECASE
@@ -41,18 +46,26 @@ class Threshold:
             raise InputError(f"the budget in {given} is 1 pixel or more, or an eps such as 8/255")
         return cls(share, budget)
 
+    def require_among(self, searched: Sequence[Budget]) -> None:
+        if self.budget is not None and not is_among(self.budget, searched):
+            known = ", ".join(dict.fromkeys(str(b) for b in searched if b.limit)) or "other norms"
+            raise InputError(f"no attack searches {self.budget}, only {known}")
+
     def shortfall(self, run: RunReader) -> str | None:
-        if self.budget is not None and not was_searched(run, self.budget):
-            raise InputError(f"no attack of the run in {run.folder} searched up to {self.budget}")
+        """An image with an error is not known to be robust, so here it counts as wrong."""
+        self.require_among([attack.budget for attack in run.attacks])
         wanted = f"{float(100 * self.share):.10g}%"
-        if run.info.seconds is None:
+        if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
-        if self.budget is None:
-            budget, rate = min(accuracy_curves(run).items(), key=lambda row: row[1].value or 0)
-        else:
-            budget = self.budget
-            rate = Reach.of(run, budget.norm).accuracy(budget.limit or 0)
-        if not rate.total:
-            return f"no image has a result within {budget}, so none shows an accuracy of {wanted}"
-        is_met = Fraction(rate.count, rate.total) >= self.share
-        return None if is_met else f"accuracy within {budget} is {rate}, below {wanted}"
+        failed = [sample for (sample,) in run.rows(_FAILED)]
+        by_norm = reaches(run)
+        counts = {
+            b: len(np.setdiff1d(by_norm[b.norm].verdicts(b.limit or 0)[0], failed))
+            for b in ([self.budget] if self.budget else accuracy_curves(run))
+        }
+        budget = min(counts, key=counts.__getitem__)
+        if Fraction(counts[budget], run.info.images) >= self.share:
+            return None
+        rate = Rate(counts[budget], run.info.images)
+        errors = f", counting {len(failed):,} with errors as wrong" if failed else ""
+        return f"accuracy within {budget} is {rate}{errors}, below {wanted}"

@@ -1,10 +1,11 @@
 """A share that knows its denominator."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from scipy.special import betaincinv
+from scipy.special import bdtr, betaincinv
 
 
 def exact_interval(count: float, total: float) -> tuple[float, float]:
@@ -15,10 +16,20 @@ def exact_interval(count: float, total: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def sign_test(one: int, other: int) -> float:
+    """The chance of so uneven a split between two sides that are alike."""
+    return min(2 * float(bdtr(min(one, other), one + other, 0.5)), 1.0)
+
+
 @dataclass(frozen=True)
 class Rate:
     count: int
     total: int
+
+    @classmethod
+    def of(cls, flags: Iterable[object]) -> "Rate":
+        values = list(map(bool, flags))
+        return cls(sum(values), len(values))
 
     @property
     def value(self) -> float | None:

@@ -8,14 +8,14 @@ from pixelaudit.analysis.accuracy import accuracy_curves
 from pixelaudit.analysis.masking import masking_findings
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.budget import Budget, Norm
-from pixelaudit.core.outcome import NO_GRADIENT, OWN_TARGET, Status
+from pixelaudit.core.outcome import LESS_CONFIDENT, NO_GRADIENT, NO_RESPONSE, OWN_TARGET, Status
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
 
 _REASON_NOTES = {
     OWN_TARGET: "skipped {} of the images: their true class is the target.",
     "gave up": "left {} of the images early, as far from fooled; give_up=false goes on.",
-    "no response": "never saw the scores of {} of the images move, so it searched blindly.",
-    "less confident": "fooled {} of the images with less than the confidence asked for.",
+    NO_RESPONSE: "never saw the scores of {} of the images move, so it searched blindly.",
+    LESS_CONFIDENT: "fooled {} of the images with less than the confidence asked for.",
     NO_GRADIENT: "met a zero or NaN gradient on {} of the images. They are errors, not robust; "
     "if the model's probabilities saturate, have it return logits.",
     "budget": "ran out of queries on {} of the images, so fewer pixels may do.",
@@ -70,8 +70,7 @@ class Summary:
 
     @property
     def is_partial(self) -> bool:
-        """The run is under way, or was stopped."""
-        return self.info.seconds is None
+        return self.info.is_partial
 
     @property
     def accuracy_by_pixels(self) -> dict[int, Rate]:
@@ -132,7 +131,7 @@ def _summary(run: RunReader) -> Summary:
     clean = Rate(int(right), judged)
     attacks = [_attack(run, number, record) for number, record in enumerate(run.attacks, start=1)]
     notes = [*run.info.notes, *_findings(run.info, clean, attacks)]
-    if run.info.seconds is None:
+    if run.info.is_partial:
         done = sum(sum(attack.statuses.values()) for attack in attacks)
         notes.insert(
             0,

@@ -50,10 +50,6 @@ class Pair:
 
     @classmethod
     def of(cls, trials: Sequence[Trial], **names: Any) -> "Pair":
-        def share(flags: Any) -> Rate:
-            flags = list(flags)
-            return Rate(sum(flags), len(flags))
-
         def mean(values: Any) -> float | None:
             known = [value for value in values if value is not None]
             return fmean(known) if known else None
@@ -61,14 +57,14 @@ class Pair:
         right = [trial for trial in trials if trial.on_clean == trial.label]
         return cls(
             **names,
-            transfer=share(t.on_example != t.label for t in trials),
-            wrong_when_clean=share(t.on_clean != t.label for t in trials),
-            noise=share(t.on_noise != t.label for t in trials),
-            transfer_if_right=share(t.on_example != t.label for t in right),
-            noise_if_right=share(t.on_noise != t.label for t in right),
-            hits_target_class=share(t.on_example == t.aim for t in trials if t.aim is not None),
-            unnatural=share(not t.is_natural for t in trials),
-            transfer_if_natural=share(t.on_example != t.label for t in trials if t.is_natural),
+            transfer=Rate.of(t.on_example != t.label for t in trials),
+            wrong_when_clean=Rate.of(t.on_clean != t.label for t in trials),
+            noise=Rate.of(t.on_noise != t.label for t in trials),
+            transfer_if_right=Rate.of(t.on_example != t.label for t in right),
+            noise_if_right=Rate.of(t.on_noise != t.label for t in right),
+            hits_target_class=Rate.of(t.on_example == t.aim for t in trials if t.aim is not None),
+            unnatural=Rate.of(not t.is_natural for t in trials),
+            transfer_if_natural=Rate.of(t.on_example != t.label for t in trials if t.is_natural),
             mean_pixels=mean(t.size.pixels for t in trials),
             mean_l2=mean(t.size.l2 for t in trials),
             mean_linf=mean(t.size.linf for t in trials),

@@ -78,7 +78,7 @@ def audit(
     with _reporting(folder, is_kept=scratch is None), ExitStack() as stack:
         stored = _stored_run(folder, stack)
         dataset = open_data(images, labels)
-        places = resume.find_places(stored, dataset, limit) if stored else {}
+        places = resume.find_places(stored, dataset, limit, seed) if stored else {}
         indices = dataset.sample(limit, seed, including=list(places.values()))
         setup = prepare(as_model(model), dataset, indices, chosen)
         suite = standard_suite(setup.first.shape) if STANDARD in _listed(attacks) else []
@@ -97,17 +97,17 @@ def audit(
         executor: Executor = (
             stack.enter_context(cluster.executor(brief)) if cluster else Worker(brief)
         )
+        rest = {"limit": limit, "allow_chance": allow_chance, **vars(options)}
         info = run_info(
-            setup, executor.outline, images=len(indices), seed=seed, identity=identity,
-            arguments={**dataset.paths, "limit": limit, "allow_chance": allow_chance},
-        )  # fmt: skip
+            setup, executor.outline, rest, images=len(indices), seed=seed, identity=identity
+        )
         if stored is None:
             stack.enter_context(sole_writer(folder))
             refuse_used_folder(folder)  # of two runs that start at once, the slower is refused
             create_run(folder, info)
         writer = stack.enter_context(closing(RunWriter(folder)))
         records = [attack_record(a, setup, executor.outline) for a in executor.outline.attacks]
-        writer.begin(records, places, **(carried_on(stored.info, info) if stored else {}))
+        writer.begin(records, places, **(carried_on(stored, info, len(records)) if stored else {}))
         run = RunReader(folder)
         backlog = Backlog(setup, indices, executor.outline, run)
         display = ProgressDisplay(backlog.total, progress, backlog.done)

@@ -17,4 +17,7 @@ def defended(model: Any, *defences: str | Defence) -> Model:
     chain = Chain(filters)
     texts = [*map(str, filters[: len(defences)]), *inner.settings.get("defences", [])]
     name = f"{inner.name} behind {Chain(filters[: len(defences)])}"
-    return replace(inner, name=name, defence=chain, settings={**inner.settings, "defences": texts})
+    settings = {**inner.settings, "defences": texts}
+    added = [*texts[: len(defences)], *inner.typed.get("defence", [])]
+    typed = {**inner.typed, "defence": added} if inner.typed else {}
+    return replace(inner, name=name, defence=chain, settings=settings, typed=typed)

@@ -15,7 +15,7 @@ from pixelaudit.api.compare import Comparison, compare
 from pixelaudit.api.result import Result
 from pixelaudit.attacks import Attack, parse
 from pixelaudit.core.errors import InputError, ModelError, one_line, require_whole
-from pixelaudit.core.files import refuse_used_file
+from pixelaudit.core.files import refuse_used_file, slug
 from pixelaudit.engine.chance import require_better_than_chance
 from pixelaudit.engine.prepare import prepare
 from pixelaudit.models import Model, as_model
@@ -23,10 +23,9 @@ from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.models.weights import require_safetensors, save_weights
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.tables import Grid, as_text
-from pixelaudit.store.writer import slug
 from pixelaudit.training.checkpoint import Checkpoint
 from pixelaudit.training.hardener import BATCH, Hardener
-from pixelaudit.training.material import accuracy_of, read_material, split
+from pixelaudit.training.material import accuracy_of, read_both, split
 
 _FEWEST_STEPS = 200
 
@@ -98,11 +97,11 @@ def harden(
     setup = prepare(old, taught.dataset, taught.indices, [attack])
     require_better_than_chance(setup, taught.indices)
     old = setup.model
-    lessons, exam = (read_material(part, old.framing, setup.classes) for part in (taught, tested))
+    lessons, exam = read_both((taught, tested), old.framing, setup.classes)
 
     backend = copy.deepcopy(old.backend)
     assert isinstance(backend, TorchBackend)
-    new = replace(old, backend=backend, name=f"{old.name}, hardened", source={})
+    new = replace(old, backend=backend, name=f"{old.name}, hardened", source={}, typed={})
     per_epoch = len(lessons.labels) / BATCH
     steps = math.ceil(max(per_epoch, _FEWEST_STEPS) if epochs is None else epochs * per_epoch)
     job = {"attack": str(attack), "steps": steps, "seed": seed, **old.settings, "device": None}
@@ -111,11 +110,14 @@ def harden(
     audits |= {"seed": seed, "allow_chance": True, "progress": progress}
     folder = weights.with_name(f"{weights.stem}-audits")
     checkpoint = Checkpoint(weights, job, Hardener(new, attack, lessons, steps, seed))
+    if not checkpoint.done and (folder / "after").exists():
+        raise InputError(f"{folder} is from an earlier hardening: move it, or choose another --out")
     before = audit(old, out=folder / "before", **audits)  # type: ignore[arg-type]
     _train(checkpoint, steps, progress, f"Hardening against {attack.budget}, in {steps:,} steps.")
 
     if old.source:
-        new = replace(new, source={**old.source, "weights": str(weights.resolve())})
+        source = {**old.source, "weights": str(weights.resolve())}
+        new = replace(new, source=source, typed={**old.typed, "weights": str(weights)})
     after = audit(new, out=folder / "after", **audits)  # type: ignore[arg-type]
     first, second = (Rate(*accuracy_of(one.logits, exam)) for one in (old, new))
     comparison = compare(before, after)

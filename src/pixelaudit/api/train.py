@@ -16,7 +16,7 @@ from pixelaudit.models.weights import require_safetensors
 from pixelaudit.models.zoo.card import Card, write_weights
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.training.checkpoint import Checkpoint
-from pixelaudit.training.material import accuracy_of, classes_of, read_material, split
+from pixelaudit.training.material import accuracy_of, classes_of, read_both, split
 from pixelaudit.training.recipes import RECIPES
 from pixelaudit.training.trainer import Trainer
 
@@ -75,7 +75,7 @@ def train(
     place = device_named(device)
     parts = split(images, labels, test, seed)
     classes = classes_of(parts[0].dataset)
-    lessons, exam = (read_material(part, zoo.FRAMING, classes) for part in parts)
+    lessons, exam = read_both(parts, zoo.FRAMING, classes)
 
     trainer = Trainer(network, recipe, lessons, classes.count, seed, place)
     job = {"network": network, "recipe": str(recipe), "seed": seed, "images digest": lessons.digest}

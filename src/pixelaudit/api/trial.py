@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
@@ -109,9 +108,9 @@ class Trial:
                 "none" if defence is None else "defence",
                 self._baseline if defence is None else str(defence),
                 *_fresh_rates(self._fresh(model, attack)),
-                clean_accuracy=_share(right),
+                clean_accuracy=Rate.of(right),
                 accuracy_lost=float((bare == self._data.labels).mean() - right.mean()),
-                undone=_share(restored == labels) if defence else None,
+                undone=Rate.of(restored == labels) if defence else None,
                 added_seconds=seconds / count if defence else None,
             )
 
@@ -139,7 +138,7 @@ class Trial:
                 halves = self._halves.of([digest for _, _, digest in self._stored[attack]])
                 flagged = clean > limits[self._halves.of_clean]
                 row = replace(
-                    row, detected=_share(scores > limits[halves]), false_positives=_share(flagged)
+                    row, detected=Rate.of(scores > limits[halves]), false_positives=Rate.of(flagged)
                 )
                 if isinstance(detector, IsolatedPixel) and isinstance(attack, PixelAttack):
                     row = replace(row, fresh_success=self._evade(detector, attack))
@@ -154,7 +153,7 @@ class Trial:
             is_searched = outcome.status in (Status.FOOLED, Status.NOT_FOUND)
             if is_searched and not detector.flags([self._data.read(outcome.index)])[0]:
                 wins.append(not detector.flags(e.image for e in outcome.examples).all())
-        return _share(wins)
+        return Rate.of(wins)
 
     def _fresh(self, model: Model, attack: Attack) -> Iterator[Outcome]:
         seed = self._run.info.seed
@@ -172,10 +171,6 @@ class Trial:
                 f"Some images were left out of {attack} on {model.name}: {errors[0][1]}."
             )
         yield from result.store.outcomes()
-
-
-def _share(flags: Any) -> Rate:
-    return Rate(int(np.sum(flags)), len(flags))
 
 
 def _fresh_rates(outcomes: Iterable[Outcome]) -> tuple[Rate, Rate]:

@@ -1,6 +1,6 @@
 """What every attack is: frozen settings, and a search that asks and is told."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeAlias, TypeVar
 
@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Ask
 from pixelaudit.core.budget import Budget
+from pixelaudit.core.edits import Candidates
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.goal import Goal
 from pixelaudit.core.settings import Settings
@@ -21,6 +22,15 @@ Search: TypeAlias = Step[str]  # returns why it stopped, if it does so by itself
 Shape: TypeAlias = tuple[int, ...]  # height, width, channels
 
 MAX_QUERIES = 10**9
+_PER_ASK = 256
+
+
+def scored(candidates: Candidates, score: Callable[[Floats], Floats]) -> Step[Floats]:
+    """Asks in parts, so that a success ends a long sweep early."""
+    parts = []
+    for start in range(0, len(candidates), _PER_ASK):
+        parts.append(score((yield candidates[start : start + _PER_ASK])))
+    return np.concatenate(parts)
 
 
 @dataclass(frozen=True)

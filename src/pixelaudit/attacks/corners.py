@@ -4,10 +4,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from pixelaudit.attacks.base import FixedPixelAttack, Search, Shape, Task
+from pixelaudit.attacks.base import FixedPixelAttack, Search, Shape, Task, scored
 from pixelaudit.core.edits import Candidates, Colour, corner_colours
-
-_PER_ASK = 256
 
 
 class Corners(FixedPixelAttack):
@@ -37,8 +35,6 @@ class Corners(FixedPixelAttack):
         for _ in range(self.pixels):
             free = ~np.isin(positions[:, 0], list(kept))
             sweep = Candidates(positions[free], palette[corners[free]], kept)
-            margins = []
-            for start in range(0, len(sweep), _PER_ASK):
-                margins.append(task.goal.margin((yield sweep[start : start + _PER_ASK])))
-            kept = dict(sweep.edit(int(np.concatenate(margins).argmin())))
+            margins = yield from scored(sweep, task.goal.margin)
+            kept = dict(sweep.edit(int(margins.argmin())))
         return "tried all"

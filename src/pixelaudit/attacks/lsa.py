@@ -5,11 +5,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
-from pixelaudit.attacks.base import FixedPixelAttack, Search, Shape, Task
+from pixelaudit.attacks.base import FixedPixelAttack, Search, Shape, Task, scored
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.edits import Candidates, Colour
-
-_PER_ASK = 256
 
 
 class LocalSearch(FixedPixelAttack):
@@ -44,10 +42,8 @@ class LocalSearch(FixedPixelAttack):
                 probed = np.array(list(changed))
             extremes = np.where(image[probed] > 127, 255, 0).astype(np.uint8)
             probes = Candidates(probed[:, None], extremes[:, None], changed)
-            losses = []
-            for start in range(0, len(probes), _PER_ASK):
-                losses.append(task.goal.loss((yield probes[start : start + _PER_ASK])))
-            best = probed[np.argsort(np.concatenate(losses), kind="stable")[: self.per_round]]
+            losses = yield from scored(probes, task.goal.loss)
+            best = probed[np.argsort(losses, kind="stable")[: self.per_round]]
 
             changed = dict(changed)
             for position in best.tolist():

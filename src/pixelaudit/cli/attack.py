@@ -55,15 +55,20 @@ def run(
     """Attack a model on some images, and write the examples and a report."""
     from pixelaudit.analysis.gate import Threshold
     from pixelaudit.api.audit import audit, parse_attacks
-    from pixelaudit.attacks.suite import STANDARD
+    from pixelaudit.attacks.suite import STANDARD, standard_suite
     from pixelaudit.data import open_data
     from pixelaudit.store.folder import holds_run, require_room_for_run
 
     # What is quick to check comes before the model, which takes seconds to load.
-    parse_attacks(attacks := attack or [STANDARD])
-    for threshold in fail_under or ():
-        Threshold.parse(threshold)
+    known = parse_attacks(attacks := attack or [STANDARD])
     require_room_for_run(folder := (out or new_folder("run")).expanduser())
+    if STANDARD in attacks:
+        known += [*standard_suite((32, 32, 3)), *standard_suite((224, 224, 3))]
+    stored = pixelaudit.open_run(folder).store.attacks if holds_run(folder) else []
+    for threshold in fail_under or ():
+        Threshold.parse(threshold).require_among(
+            [a.budget for a in known] + [a.budget for a in stored]
+        )
     dataset = open_data(data, labels)
     try:
         with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON

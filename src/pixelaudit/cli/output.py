@@ -9,6 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pixelaudit.core.errors import InputError
+
 if TYPE_CHECKING:
     from pixelaudit.api.result import Result
 
@@ -28,7 +30,13 @@ def show(facts: dict[str, Any], text_at_width: Callable[[int], str], as_json: bo
 
 def present(result: "Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:
     """Writes the report, prints the summary, and returns the exit status."""
-    result.report()
+    try:
+        result.report()
+    except InputError:  # on a full disk or a read-only one, the figures can still be had
+        if (status := print_summary(result, as_json, thresholds)) or thresholds:
+            print(f"The report could not be written in {result.folder}.", file=sys.stderr)
+            return status
+        raise
     return print_summary(result, as_json, thresholds)
 
 
@@ -50,8 +58,6 @@ def print_summary(result: "Result", as_json: bool, thresholds: Sequence[str] = (
 
 def refresh_report(result: "Result") -> None:
     """For figures that are already printed, so a folder that cannot be written to is no error."""
-    from pixelaudit.core.errors import InputError
-
     try:
         print(f"Report: {result.report()}", file=sys.stderr)
     except InputError as error:

@@ -1,4 +1,4 @@
-"""The commands that only read runs. None of them imports PyTorch."""
+"""The commands that work from stored runs alone. None of them imports PyTorch."""
 
 from pathlib import Path
 from typing import Annotated

@@ -17,7 +17,7 @@ def can_pack(conv: Conv) -> bool:
 
 
 class PackedConv:
-    def __init__(self, conv: Conv, input_shape: tuple[int, ...], has_bias: bool = True) -> None:
+    def __init__(self, conv: Conv, input_shape: tuple[int, ...], has_bias: bool) -> None:
         _, stride, padding, dilation = map(list, zip(*conv.footprints, strict=True))
         geometry = padding, stride, dilation, conv.groups
         weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, input_shape)

@@ -6,6 +6,7 @@ six. Evaluating and interpolating are small matrix products over all channels an
 once, which is why maps are laid out (row, column, image, channel) here.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -97,7 +98,7 @@ class Workspace:
         self._buffers = [torch.empty(0), torch.empty(0)]
 
     def take(self, which: int, like: torch.Tensor, *shape: int) -> torch.Tensor:
-        size = int(np.prod(shape))
+        size = math.prod(shape)
         if self._buffers[which].numel() < size:
             self._buffers[which] = like.new_empty(size)
         return self._buffers[which][:size].view(shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -67,5 +68,4 @@ def colour_at(image: Pixels, position: int) -> Colour:
 
 def corner_colours(channels: int) -> Pixels:
     """The corners of the colour cube: black and white for grey images, eight for RGB."""
-    bits = np.arange(2**channels)[:, None] >> np.arange(channels)[::-1] & 1
-    return (255 * bits).astype(np.uint8)
+    return np.array(list(product((0, 255), repeat=channels)), np.uint8)

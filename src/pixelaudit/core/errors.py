@@ -1,5 +1,6 @@
 """Errors that users can act on."""
 
+from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, get_args
 
@@ -29,3 +30,11 @@ def require_choice(name: str, value: Any, choices: Any) -> None:
     """`choices` is a `Literal` type."""
     if value not in get_args(choices):
         raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
+
+
+def require_extra(extra: str, *packages: str) -> None:
+    if missing := [package for package in packages if find_spec(package) is None]:
+        raise InputError(
+            f"this needs {' and '.join(missing)}: in pixelaudit's folder, run "
+            f"pip install '.[{extra}]'"
+        )

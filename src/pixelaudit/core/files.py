@@ -1,9 +1,12 @@
 """Where files go, and writing one whole or not at all."""
 
+import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pixelaudit.core.errors import InputError
 
@@ -39,3 +42,13 @@ def require_writable(folder: Path) -> None:
     home = next(path for path in [folder.absolute(), *folder.absolute().parents] if path.exists())
     if not home.is_dir() or not os.access(home, os.W_OK):
         raise InputError(f"{home} is not a folder that can be written to: choose another --out")
+
+
+def write_json(path: Path, content: Any, indent: int | None = None) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(content, indent=indent), encoding="utf-8")
+
+
+def slug(text: str) -> str:
+    """Text that is safe as part of a file name on any system."""
+    return re.sub("[^A-Za-z0-9]+", "-", text).strip("-")[:48]

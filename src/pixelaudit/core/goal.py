@@ -6,6 +6,9 @@ import numpy as np
 
 from pixelaudit.core.arrays import Floats
 
+# Further below the top than this, a log-probability is mostly underflow.
+UNDERFLOW_DEPTH = 60
+
 
 @dataclass(frozen=True)
 class Goal:

@@ -1,7 +1,6 @@
-"""Limits on input, set well above real use, and what is needed to read it at all."""
+"""Limits on input, set well above real use."""
 
 import zipfile
-from importlib.util import find_spec
 from pathlib import Path
 
 from pixelaudit.core.errors import InputError
@@ -23,11 +22,3 @@ def require_modest_archive(path: Path) -> None:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             require_modest_expansion(path, sum(member.file_size for member in archive.infolist()))
-
-
-def require_extra(extra: str, *packages: str) -> None:
-    if missing := [package for package in packages if find_spec(package) is None]:
-        raise InputError(
-            f"this needs {' and '.join(missing)}: in pixelaudit's folder, run "
-            f"pip install '.[{extra}]'"
-        )

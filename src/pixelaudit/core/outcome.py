@@ -15,6 +15,7 @@ from pixelaudit.core.edits import Colour
 NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"
 NAN_SCORES = "the model returned NaN for a changed image"
 OWN_TARGET = "target is the label"
+SMALLER_BUDGET, LESS_CONFIDENT, NO_RESPONSE = "smaller budget", "less confident", "no response"
 
 
 def model_failed(error: Exception) -> str:

@@ -13,8 +13,7 @@ def frame(pixels: Pixels, framing: Framing) -> Pixels:
     channels = framing.channels or pixels.shape[2]
     if pixels.shape == (*size, channels):
         return pixels
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image = image.convert("L" if channels == 1 else "RGB")
+    image = as_pil(pixels).convert("L" if channels == 1 else "RGB")
     if pixels.shape[:2] != size and framing.resizer is not None:
         return np.atleast_3d(framing.resizer(image))
     if pixels.shape[:2] != size:
@@ -35,3 +34,7 @@ def _resize_and_crop(image: Image.Image, width: int, height: int, framing: Frami
         image = image.resize((across, down), resample)
     left, top = round((across - width) / 2), round((down - height) / 2)
     return image.crop((left, top, left + width, top + height))
+
+
+def as_pil(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

@@ -24,7 +24,7 @@ class Room:
     """Remembers the largest batch that may still fit. Any other failure is a `ModelError`."""
 
     def __init__(self) -> None:
-        self.most = sys.maxsize
+        self.most = self._before = sys.maxsize
 
     def fit(self, call: Callable[[slice], Answer], count: int) -> list[Answer]:
         """The answers for consecutive parts of `count` rows: one part, until memory runs out."""
@@ -33,7 +33,7 @@ class Room:
             size = min(self.most, count - start)
             try:
                 answers.append(call(slice(start, start + size)))
-                start += size
+                start, self._before = start + size, self.most
             except Exception as error:
                 self.shrink(error, size)
         return answers
@@ -43,6 +43,7 @@ class Room:
         if isinstance(error, ModelError):
             raise error
         if size <= least or not is_out_of_memory(error):
+            self.most = self._before  # the batch was not the cause
             raise ModelError(one_line(error)) from error
         self.most = max(size // 2, least)
         logging.getLogger("pixelaudit").warning(

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.core.limits import require_extra, require_modest_expansion
+from pixelaudit.core.errors import InputError, one_line, require_extra
+from pixelaudit.core.limits import require_modest_expansion
 from pixelaudit.data.dataset import Dataset, Numbers, UnreadableError
 from pixelaudit.data.files import read_image, upright_size
 from pixelaudit.data.label_table import label_heading

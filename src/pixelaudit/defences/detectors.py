@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from pixelaudit.core.arrays import Flags, Floats, Pixels, to_bytes
+from pixelaudit.core.arrays import Flags, Floats, Pixels, channel_extremes, to_bytes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.goal import softmax
 from pixelaudit.core.spaces import space_named
@@ -93,11 +93,6 @@ def threshold_for(clean_scores: Floats, false_positive_rate: float) -> float:
             f"on, and there are {count}"
         )
     return float(np.sort(clean_scores)[-int((count + 1) * false_positive_rate + 1e-9)])
-
-
-def channel_extremes(image: Pixels | Floats) -> tuple[Floats, Floats]:
-    # Down the rows first: NumPy is slow along an axis of three.
-    return image.min(axis=0).min(axis=0).astype(float), image.max(axis=0).max(axis=0).astype(float)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from scipy import ndimage
 from pixelaudit.core.arrays import Floats, Pixels, to_bytes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.filter import Filter
+from pixelaudit.core.resize import as_pil
 from pixelaudit.core.settings import Settings
 from pixelaudit.defences.isolation import isolation
 
@@ -97,8 +98,7 @@ class Jpeg(Defence):
 
     def _through(self, image: Pixels) -> Pixels:
         file = io.BytesIO()
-        plain = image[..., 0] if image.shape[2] == 1 else image
-        Image.fromarray(plain).save(file, "JPEG", quality=self.quality)
+        as_pil(image).save(file, "JPEG", quality=self.quality)
         return np.asarray(Image.open(file, formats=["JPEG"]))
 
 

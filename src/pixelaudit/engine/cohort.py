@@ -16,7 +16,7 @@ from pixelaudit.cone.gradients import Aims, Seen
 from pixelaudit.core.goal import Goal
 from pixelaudit.core.outcome import Example
 from pixelaudit.core.streams import stream
-from pixelaudit.engine.job import Subject
+from pixelaudit.engine.subjects import Subject
 from pixelaudit.engine.verify import Claim, Judge
 
 # The smallest examples lie on the boundary. They must clear it by this share of the clean margin,

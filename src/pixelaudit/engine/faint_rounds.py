@@ -9,9 +9,12 @@ from pixelaudit.attacks.faint.base import FaintAttack
 from pixelaudit.core.errors import ModelError, one_line
 from pixelaudit.core.goal import Goal
 from pixelaudit.core.outcome import (
+    LESS_CONFIDENT,
     NAN_SCORES,
     NO_GRADIENT,
+    NO_RESPONSE,
     OWN_TARGET,
+    SMALLER_BUDGET,
     Outcome,
     Status,
     model_failed,
@@ -19,9 +22,9 @@ from pixelaudit.core.outcome import (
 from pixelaudit.core.room import is_out_of_memory
 from pixelaudit.engine.cohort import Cohort, Pursuit
 from pixelaudit.engine.failures import Watch
-from pixelaudit.engine.job import Subject, overall_goal, wrong_classes
 from pixelaudit.engine.scheduler import Round
 from pixelaudit.engine.sight import Sight
+from pixelaudit.engine.subjects import Subject, overall_goal, wrong_classes
 
 
 class FaintRounds:
@@ -108,16 +111,16 @@ def _outcome(attack: FaintAttack, pursuits: list[Pursuit]) -> Outcome:
     elif failure := max(pursuit.failure for pursuit in pursuits):
         status, reason, examples = Status.ERROR, failure, []
     elif fooled and all(pursuit.is_inherited for pursuit in fooled):
-        status, reason = Status.FOOLED, "smaller budget"
+        status, reason = Status.FOOLED, SMALLER_BUDGET
     elif fooled:
         is_short = any(pursuit.lead < attack.wanted_lead for pursuit in fooled)
-        status, reason = Status.FOOLED, "less confident" if is_short else "fooled"
+        status, reason = Status.FOOLED, LESS_CONFIDENT if is_short else "fooled"
     elif any(pursuit.saw_nan for pursuit in pursuits):
         status, reason = Status.ERROR, NAN_SCORES
     elif is_blind and any(pursuit.gradients for pursuit in pursuits):
         status, reason = Status.ERROR, NO_GRADIENT
     else:
-        status, reason = Status.NOT_FOUND, "no response" if is_blind else "last step"
+        status, reason = Status.NOT_FOUND, NO_RESPONSE if is_blind else "last step"
     return Outcome(
         subject.sample,
         str(attack),

@@ -1,44 +1,34 @@
 """One attack on one image: its targets, its budget and its best examples."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pixelaudit.attacks.base import Attack, PixelAttack, Step, Task
-from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.arrays import Floats
 from pixelaudit.core.asks import SlopeAt
 from pixelaudit.core.edits import Candidates, Edit, apply_edit, colour_at
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.goal import Goal
 from pixelaudit.core.outcome import (
     NAN_SCORES,
+    NO_RESPONSE,
     OWN_TARGET,
     Example,
     Outcome,
-    Sample,
     Status,
     model_failed,
 )
 from pixelaudit.core.streams import stream
 from pixelaudit.defences.isolation import Disguise
+from pixelaudit.engine.subjects import Subject, overall_goal, wrong_classes
 from pixelaudit.engine.verify import Claim, Judge
 from pixelaudit.models import Model
 
 # If the model rejects an ask's best few successes, it is unlikely to accept the rest.
 _CLAIMS_PER_ASK = 3
-
-
-@dataclass(frozen=True)
-class Subject:
-    """An image that the model gets right."""
-
-    sample: Sample
-    clean: Pixels
-    logits: Floats
-    done: Mapping[str, Outcome | None] = field(default_factory=dict)  # as its `Item` says
 
 
 class _Success(NamedTuple):
@@ -54,25 +44,6 @@ class _BadScoresError(Exception):
 def searches_per_image(attack: Attack, classes: int) -> int:
     is_shared = isinstance(attack, PixelAttack) and attack.ignores_scores
     return classes - 1 if attack.target == "all" and not is_shared else 1
-
-
-def wrong_classes(subject: Subject) -> list[int]:
-    """Nearest first."""
-    order: list[int] = np.argsort(-subject.logits, kind="stable")[1:].tolist()
-    return order
-
-
-def overall_goal(model: Model, attack: Attack, subject: Subject, seed: int) -> Goal:
-    """With `target=all`, any wrong class is a success."""
-    label = int(np.argmax(subject.logits))
-    if attack.target is None or attack.target == "all":
-        return Goal(label)
-    if attack.target == "random":
-        # Not the attack's stream: attacks are only comparable if they share their targets.
-        shared = stream(seed, subject.sample.digest or "", "target")
-        return Goal(label, int(shared.choice(sorted(wrong_classes(subject)))))
-    assert model.classes is not None
-    return Goal(label, model.classes.index(attack.target))
 
 
 class Job:
@@ -119,7 +90,7 @@ class Job:
             return self._outcome(
                 Status.FOOLED, "fooled" if self.attack.stops_at_success else reason
             )
-        return self._outcome(Status.NOT_FOUND, reason if self._has_responded else "no response")
+        return self._outcome(Status.NOT_FOUND, reason if self._has_responded else NO_RESPONSE)
 
     def failure(self, error: ModelError) -> Outcome:
         return replace(self._outcome(Status.ERROR, model_failed(error)), examples=())

@@ -8,8 +8,9 @@ from pixelaudit import __version__
 from pixelaudit.attacks.base import Attack, PixelAttack
 from pixelaudit.engine.plan import Outline
 from pixelaudit.engine.prepare import Setup
-from pixelaudit.store import AttackRecord, RunInfo
+from pixelaudit.store import AttackRecord, RunInfo, RunReader
 
+_PART = "Part of this run"
 _LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
 
 
@@ -28,7 +29,7 @@ def attack_record(attack: Attack, setup: Setup, outline: Outline) -> AttackRecor
     )
 
 
-def run_info(setup: Setup, outline: Outline, **given: Any) -> RunInfo:
+def run_info(setup: Setup, outline: Outline, options: dict[str, Any], **given: Any) -> RunInfo:
     loaded = (name for name in _LIBRARIES if name in sys.modules)
     return RunInfo(
         model=setup.model.name,
@@ -46,19 +47,25 @@ def run_info(setup: Setup, outline: Outline, **given: Any) -> RunInfo:
         notes=[*setup.notes, *outline.notes],
         versions={"pixelaudit": __version__} | {n: str(sys.modules[n].__version__) for n in loaded},
         started=datetime.now(UTC).isoformat(timespec="seconds"),
+        arguments={**setup.dataset.paths, "model": dict(setup.model.typed), **options},
         **given,
     )
 
 
-def carried_on(then: RunInfo, now: RunInfo) -> dict[str, Any]:
+def carried_on(run: RunReader, now: RunInfo, attacks: int) -> dict[str, Any]:
     """The info of a run that goes on. Its figures rest on both commands, so both count."""
-    marks = {f"Part of this run was made with pixelaudit {then.versions['pixelaudit']}."} - {
-        f"Part of this run was made with pixelaudit {__version__}."
-    }
-    earlier = [note for note in then.notes if note.startswith("Part of this run")]
+    then = run.info
+    history = [note for note in then.notes if note.startswith(_PART)]
+    if (version := then.versions["pixelaudit"]) != __version__:
+        history.append(f"{_PART} was made with pixelaudit {version}.")
+    if (now.images > then.images or attacks > len(run.attacks)) and any(run.folder.glob("*.json")):
+        history.append(
+            f"{_PART} was added at {now.started}. Tables of transfer, pixels, defences and "
+            "comparisons that were made before then leave it out."
+        )
     return vars(now) | {
         "started": then.started,
         "spent": then.spent,
         "precision": then.precision if now.precision == "float32" else now.precision,
-        "notes": [*now.notes, *dict.fromkeys([*earlier, *marks])],
+        "notes": [*now.notes, *dict.fromkeys(history)],
     }

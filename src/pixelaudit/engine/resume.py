@@ -3,13 +3,15 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from pixelaudit.attacks import Attack, parse
 from pixelaudit.core.differences import differences
-from pixelaudit.core.errors import InputError
+from pixelaudit.core.errors import InputError, ModelError
+from pixelaudit.core.goal import UNDERFLOW_DEPTH, softmax
 from pixelaudit.core.streams import image_digest
 from pixelaudit.data import Dataset
 from pixelaudit.engine.plan import Brief
@@ -22,7 +24,12 @@ from pixelaudit.store import RunReader
 _PLACES = ("device", "weights")
 # Of the largest logit. Another machine's rounding stays well within it.
 _TOLERANCE = 2e-3
-_JUDGED = "SELECT id, name, label, digest FROM samples WHERE digest IS NOT NULL ORDER BY id"
+_JUDGED = """
+SELECT id, name, label, digest, prediction, confidence FROM samples
+WHERE digest IS NOT NULL ORDER BY id
+"""
+_SCORED_AGAIN, _CONFIDENCE_TOLERANCE = 8, 0.02
+_OTHER_SCORES = "a model that gives other scores (other weights, preprocessing or code)"
 
 
 def identity_of(setup: Setup, brief: Brief) -> dict[str, Any]:
@@ -52,8 +59,9 @@ def _scores(setup: Setup) -> list[float]:
     rng, shape = np.random.default_rng(0), setup.first.shape
     images = [cloudy_image(shape, rng), rng.integers(256, size=shape, dtype=np.uint8)]
     logits = np.nan_to_num(setup.model.logits(np.stack(images)), posinf=0, neginf=0)
-    # Far below the top, a log-probability is mostly underflow.
-    scores: list[float] = logits.clip(logits.max(1, keepdims=True) - 60).ravel().tolist()
+    scores: list[float] = (
+        logits.clip(logits.max(1, keepdims=True) - UNDERFLOW_DEPTH).ravel().tolist()
+    )
     return scores
 
 
@@ -66,7 +74,7 @@ def require_same_job(run: RunReader, identity: Mapping[str, Any]) -> None:
         del then["class names digest"], now["class names digest"]
     changed = differences(then, now)
     if not changed and old and new and not np.allclose(old, new, 0, _TOLERANCE * np.abs(old).max()):
-        changed = ["a model that gives other scores (other weights, preprocessing or code)"]
+        changed = [_OTHER_SCORES]
     if changed:
         raise _refusal(run, f"was begun with {', '.join(changed)}")
 
@@ -79,32 +87,39 @@ def stored_attacks(run: RunReader, given: Sequence[Attack]) -> list[Attack]:
         raise _refusal(run, f"holds an attack that must be given again ({error})") from error
 
 
-def find_places(run: RunReader, dataset: Dataset, limit: int | None) -> dict[int, int]:
+def find_places(run: RunReader, dataset: Dataset, limit: int | None, seed: int) -> dict[int, int]:
     """Where each of the run's images is now. Adding a file to a folder moves those after it."""
-    if limit is not None and limit < min(run.info.images, len(dataset)):
-        raise _refusal(run, f"was begun with {run.info.images:,} images (now a limit of {limit:,})")
     by_name = defaultdict(list)
     for index in reversed(range(len(dataset))):
         by_name[dataset.names[index]].append(index)
     places = {}
-    for number, name, _, _ in run.rows(_JUDGED):
+    for number, name, *_ in run.rows(_JUDGED):
         if not (candidates := by_name[name]):
             raise _refusal(run, f"holds the image {name}, which {dataset.source} lacks")
         places[number] = number if number in candidates else candidates[-1]
         candidates.remove(places[number])
+    # Within a smaller sample, the images that happened to come first would be no random ones.
+    if limit and limit < run.info.images and set(places.values()) - {*dataset.sample(limit, seed)}:
+        raise _refusal(run, f"was begun with {run.info.images:,} images (now a limit of {limit:,})")
     return places
 
 
 def require_same_images(
     run: RunReader, setup: Setup, places: Mapping[int, int], advance: Callable[[int], None]
 ) -> None:
-    """One that cannot be read just now keeps its outcomes."""
-    for number, name, label, digest in run.rows(_JUDGED):
+    """One that cannot be read just now keeps its outcomes. A few are scored again."""
+    step = len(places) // _SCORED_AGAIN + 1
+    for turn, (number, name, label, digest, prediction, confidence) in enumerate(run.rows(_JUDGED)):
         item = read_item(setup, places[number])
         if item.clean is not None and image_digest(item.clean) != digest:
             raise _refusal(run, f"was begun with other image content, first in image {name}")
         if item.sample.label not in (None, label):
             raise _refusal(run, f"was begun with other labels, first for image {name}")
+        if turn % step == 0 and item.clean is not None and not setup.model.is_random:
+            with suppress(ModelError):
+                now = softmax(setup.model.logits(item.clean[None])[0])[prediction]
+                if abs(now - confidence) > _CONFIDENCE_TOLERANCE:
+                    raise _refusal(run, f"was begun with {_OTHER_SCORES}")
         advance(1)
 
 

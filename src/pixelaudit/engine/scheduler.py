@@ -11,7 +11,8 @@ from pixelaudit.core.errors import ModelError
 from pixelaudit.core.outcome import Outcome
 from pixelaudit.engine.evaluators import Scoring
 from pixelaudit.engine.failures import Watch
-from pixelaudit.engine.job import Job, Subject
+from pixelaudit.engine.job import Job
+from pixelaudit.engine.subjects import Subject
 from pixelaudit.models import Model
 
 # More waiting candidates than this many batches only delay results.

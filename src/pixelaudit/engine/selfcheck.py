@@ -6,12 +6,10 @@ from pixelaudit.cone.graph import UnsupportedError
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Evaluator, Request
 from pixelaudit.core.edits import Candidates
-from pixelaudit.core.goal import Goal
+from pixelaudit.core.goal import UNDERFLOW_DEPTH, Goal
 from pixelaudit.models import Model
 
 _TOLERANCE = 2e-4  # of the largest logit
-# Further below the top than this, a log-probability is mostly underflow.
-_DEPTH = 60
 
 
 class SelfCheck:
@@ -45,5 +43,5 @@ def agrees(found: Floats, expected: Floats) -> bool:
 
 
 def _largest_error(found: Floats, expected: Floats) -> float:
-    is_negligible = expected < expected.max(axis=1, keepdims=True) - _DEPTH
+    is_negligible = expected < expected.max(axis=1, keepdims=True) - UNDERFLOW_DEPTH
     return float(np.abs(found - expected)[~is_negligible].max())

@@ -1,21 +1,22 @@
-"""Reads the images, and sorts out those that there is no point in attacking."""
+"""Reads the images, sorts out those that there is no point in attacking, and aims at the rest."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from pixelaudit.attacks.base import Attack
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import ModelError
-from pixelaudit.core.goal import softmax
+from pixelaudit.core.goal import Goal, softmax
 from pixelaudit.core.outcome import Outcome, Sample, Status, model_failed
 from pixelaudit.core.resize import frame
-from pixelaudit.core.streams import image_digest
+from pixelaudit.core.streams import image_digest, stream
 from pixelaudit.data.dataset import UnreadableError
 from pixelaudit.engine.failures import Watch
-from pixelaudit.engine.job import Subject
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.verify import Judge
+from pixelaudit.models import Model
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,16 @@ class Unattacked:
     def outcomes(self, attacks: Sequence[str]) -> list[Outcome]:
         left = (attack for attack in attacks if attack not in self.done)
         return [Outcome(self.sample, attack, self.status, reason=self.reason) for attack in left]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An image that the model gets right."""
+
+    sample: Sample
+    clean: Pixels
+    logits: Floats
+    done: Mapping[str, Outcome | None] = field(default_factory=dict)  # as its `Item` says
 
 
 def read_item(setup: Setup, index: int) -> Item:
@@ -71,3 +82,22 @@ def _judge(item: Item, logits: Floats | ModelError) -> Subject | Unattacked:
     if prediction != label:
         return Unattacked(sample, Status.ALREADY_WRONG, "", item.done)
     return Subject(sample, item.clean, logits, item.done)
+
+
+def wrong_classes(subject: Subject) -> list[int]:
+    """Nearest first."""
+    order: list[int] = np.argsort(-subject.logits, kind="stable")[1:].tolist()
+    return order
+
+
+def overall_goal(model: Model, attack: Attack, subject: Subject, seed: int) -> Goal:
+    """With `target=all`, any wrong class is a success."""
+    label = int(np.argmax(subject.logits))
+    if attack.target is None or attack.target == "all":
+        return Goal(label)
+    if attack.target == "random":
+        # Not the attack's stream: attacks are only comparable if they share their targets.
+        shared = stream(seed, subject.sample.digest or "", "target")
+        return Goal(label, int(shared.choice(sorted(wrong_classes(subject)))))
+    assert model.classes is not None
+    return Goal(label, model.classes.index(attack.target))

@@ -6,10 +6,9 @@ from typing import Protocol, TypeAlias
 from pixelaudit.attacks.base import PixelAttack
 from pixelaudit.attacks.faint.base import FaintAttack
 from pixelaudit.engine.failures import Watch
-from pixelaudit.engine.job import Subject
 from pixelaudit.engine.plan import Brief, Outline, make_plan
 from pixelaudit.engine.scheduler import Round, Scheduler
-from pixelaudit.engine.subjects import Item, Unattacked, subjects
+from pixelaudit.engine.subjects import Item, Subject, Unattacked, subjects
 
 Shard: TypeAlias = Sequence[Item]
 

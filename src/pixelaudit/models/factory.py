@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.models.request import existing_file
 
 
 def call_factory(text: str, forms: str) -> Any:
@@ -15,9 +16,7 @@ def call_factory(text: str, forms: str) -> Any:
         raise InputError(f"name the function that builds the model: {text}:FUNCTION")
     if not file.endswith(".py"):
         raise InputError(f"cannot load {text!r}: {forms}")
-    path = Path(file).expanduser()
-    if not path.is_file():
-        raise InputError(f"{path} does not exist")
+    path = existing_file(file)
     # As when it is run as a script, the file can import its neighbours.
     folder = str(path.resolve().parent)
     was_there = folder in sys.path

@@ -8,9 +8,8 @@ import torch
 from PIL import Image
 
 from pixelaudit.core.arrays import Floats, Pixels, to_bytes
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import InputError, one_line, require_extra
 from pixelaudit.core.framing import Framing
-from pixelaudit.core.limits import require_extra
 from pixelaudit.models.imagenet import published_classes
 from pixelaudit.models.request import Loaded, Wanted
 

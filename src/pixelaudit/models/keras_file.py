@@ -8,8 +8,8 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.core.limits import require_extra, require_modest_archive
+from pixelaudit.core.errors import InputError, one_line, require_extra
+from pixelaudit.core.limits import require_modest_archive
 from pixelaudit.models.outputs import unwrap
 from pixelaudit.models.request import Loaded, Wanted, existing_file
 from pixelaudit.models.runtime import Runtime

@@ -71,9 +71,11 @@ def load_model(
 
     is_ours = isinstance(source, str | os.PathLike)
     name = os.fspath(source) if is_ours else getattr(source, "__name__", type(source).__name__)
+    typed: dict[str, Any] = {"source": name, "trust": trust} if is_ours else {}
     loaded = from_text(name, wanted) if is_ours else from_object(source, name, wanted)
     if isinstance(ready := loaded.network, Model):
-        ready = replace(ready, name=name, source=_origin(name)) if is_ours else ready
+        if is_ours:
+            ready = replace(ready, name=name, source=_origin(name), typed=typed)
         if given or size or channels or layout or weights or classes or output:
             raise _AlreadyLoadedError(ready)
         return ready
@@ -84,11 +86,18 @@ def load_model(
     if is_ours:
         again = {"size": framing.size, "channels": channels, "output": output, "layout": layout}
         again |= {option: settings[option] for option in given if option in settings}
+        names = None if classes is None else list(map(str, classes))
+        typed |= again | {"weights": settings.get("weights"), "classes": names}
         again |= _origin(name) | {"weights": weights and _absolute(weights)}
-        again |= {} if classes is None else {"classes": list(map(str, classes))}
     known = loaded.classes if classes is None else Classes(len(classes), tuple(map(str, classes)))
     return replace(
-        model, classes=known, output=output, settings=settings, source=again, wanted_device=device
+        model,
+        classes=known,
+        output=output,
+        settings=settings,
+        source=again,
+        typed=typed,
+        wanted_device=device,
     )
 
 

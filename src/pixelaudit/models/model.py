@@ -28,6 +28,7 @@ class Model:
     output: OutputKind | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # recorded with each run
     source: Mapping[str, Any] = field(default_factory=dict)  # how to load it again
+    typed: Mapping[str, Any] = field(default_factory=dict)  # the same, as a command would say it
     defence: Filter | None = None  # in front of the backend
     smallest_batch: int = 1
     is_random: bool = False

@@ -1,5 +1,6 @@
 """An `.onnx` file, through onnxruntime."""
 
+import glob
 import os
 from functools import cached_property
 from pathlib import Path
@@ -8,8 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.core.limits import require_extra
+from pixelaudit.core.errors import InputError, one_line, require_extra
 from pixelaudit.models.request import Loaded, Wanted, existing_file
 from pixelaudit.models.runtime import Runtime, scores_among
 from pixelaudit.models.signature import read_signature
@@ -69,5 +69,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
     outputs = session.inner.get_outputs()
     floats = [o.name for o in outputs if _DTYPES.get(o.type, np.dtype(int)).kind == "f"]
     session.output = scores_among(text, floats)
-    runtime = Runtime(session, signature, _DTYPES[inputs[0].type], workers, file=path.resolve())
+    # Exporters put large weights beside the graph, as NAME.data or NAME_data.
+    files = path.resolve(), *path.resolve().parent.glob(f"{glob.escape(path.name)}[._]data")
+    runtime = Runtime(session, signature, _DTYPES[inputs[0].type], workers, files=files)
     return Loaded(runtime, signature.framing)

@@ -24,7 +24,7 @@ class Runtime:
     dtype: np.dtype[Any]
     workers: int = 1  # calls at once
     max_batch: int | None = None
-    file: Path | None = None  # that holds its weights
+    files: tuple[Path, ...] = ()  # that hold its weights
 
 
 class RuntimeBackend:
@@ -35,14 +35,16 @@ class RuntimeBackend:
         self._pool = ThreadPoolExecutor(runtime.workers)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if len(self._runtime.files) > 1:
+            raise TypeError("its weights are in a file of their own")
         return RuntimeBackend, (self._runtime, self._preprocessing)
 
     def weights_digest(self) -> str | None:
-        file = self._runtime.file
-        if file is None:
-            return None
-        with file.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()
+        digests = []
+        for file in self._runtime.files:
+            with file.open("rb") as content:
+                digests.append(hashlib.file_digest(content, "sha256").hexdigest())
+        return " ".join(digests) or None
 
     def __call__(self, images: Pixels) -> NDArray[Any]:
         runtime = self._runtime

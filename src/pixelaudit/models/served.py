@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixelaudit.core.errors import InputError, ModelError
-from pixelaudit.core.limits import require_extra
+from pixelaudit.core.errors import InputError, ModelError, require_extra
 from pixelaudit.models.request import Loaded, Wanted
 from pixelaudit.models.runtime import Runtime, scores_among
 from pixelaudit.models.signature import read_signature

@@ -25,9 +25,8 @@ def load(text: str, wanted: Wanted) -> Loaded:
     known = torchvision.models.list_models(torchvision.models)
     if name not in known:
         close = get_close_matches(name, known, n=1)
-        raise InputError(
-            f"torchvision has no classifier {name!r}" + f"; did you mean {close}?" * len(close)
-        )
+        hint = f"; did you mean {close[0]!r}?" if close else ""
+        raise InputError(f"torchvision has no classifier {name!r}{hint}")
     versions = torchvision.models.get_model_weights(name).__members__
     if (published := versions.get(version.upper() or "DEFAULT")) is None:
         raise InputError(f"the weights of torchvision's {name} are {', '.join(versions)}")

@@ -13,13 +13,14 @@ from safetensors.torch import load_file, save
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.files import replacing
 from pixelaudit.core.limits import require_modest_archive
+from pixelaudit.models.request import existing_file
 
 # Where training checkpoints usually keep the weights.
 _NESTS = ("state_dict", "model_state_dict", "model", "net")
 
 
 def load_weights(module: torch.nn.Module, weights: str | os.PathLike[str]) -> None:
-    path = Path(weights).expanduser()
+    path = existing_file(os.fspath(weights))
     state = _read(path)
     for key in _NESTS:
         if isinstance(state, Mapping) and isinstance(state.get(key), Mapping):
@@ -54,8 +55,6 @@ def save_weights(
 
 
 def _read(path: Path) -> Any:
-    if not path.is_file():
-        raise InputError(f"{path} does not exist")
     require_modest_archive(path)
     try:
         if path.suffix == ".safetensors":

@@ -1,1 +1,1 @@
-"""The two papers' experiments, as scripts over the public API."""
+"""The two papers' experiments. Each sound attack is a plain `audit`."""

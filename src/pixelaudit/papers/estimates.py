@@ -9,13 +9,8 @@ from pixelaudit.analysis.rates import Rate, exact_interval
 from pixelaudit.report.tables import DASH
 
 
-def rate_of(flags: Iterable[object]) -> Rate:
-    values = list(map(bool, flags))
-    return Rate(sum(values), len(values))
-
-
 def share(flags: Iterable[object]) -> str:
-    rate = rate_of(flags)
+    rate = Rate.of(flags)
     return _percent(rate.value or 0, rate.interval, rate.total)
 
 

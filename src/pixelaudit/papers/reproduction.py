@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +11,9 @@ from typing import Any, Literal, NamedTuple
 
 from matplotlib.figure import Figure
 
+from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import InputError, require_choice
-from pixelaudit.core.files import replacing
+from pixelaudit.core.files import write_json
 from pixelaudit.models import Model, load_model
 from pixelaudit.report.figures import as_svg
 from pixelaudit.report.pages import write_page
@@ -31,6 +33,9 @@ class Effort:
         require_choice("size", self.size, Size)
         if not (isinstance(self.scale, int | float) and 0 < self.scale <= 10_000):
             raise InputError(f"scale must lie above 0 and up to 10,000, not {self.scale!r}")
+
+    def in_words(self, seed: int) -> str:
+        return f"Run at the {self.size} size, with scale {self.scale:g} and seed {seed}."
 
     def images(self, default: float, full: int) -> int:
         return math.ceil({"default": default, "full": full, "tiny": 2}[self.size] * self.scale)
@@ -63,28 +68,29 @@ class Reproduction:
         return self.text()
 
 
-def claim_folder(out: str | os.PathLike[str], paper: str) -> Path:
-    """A new or empty folder, or one where this reproduction was begun."""
-    mark = Path(out).expanduser() / f"{paper}.json"
+def claim_folder(out: str | os.PathLike[str], job: Mapping[str, Any]) -> Path:
+    """A new or empty folder, or one where the same job was begun."""
+    mark = Path(out).expanduser() / "job.json"
     if not mark.exists():
         with filling(mark.parent):
-            mark.write_text("{}", encoding="utf-8")
-    return mark
+            write_json(mark, job)
+    elif changed := differences(json.loads(mark.read_bytes()), job):
+        raise InputError(f"{mark.parent} was begun with {', '.join(changed)}: choose another --out")
+    return mark.parent
 
 
 def publish(
-    mark: Path,
+    folder: Path,
     title: str,
     notes: list[str],
     sections: Iterable[Section],
     figures: Mapping[str, Figure],
 ) -> Reproduction:
     filled = [section for section in sections if section.grid.rows]
-    found = Reproduction(title, [*notes, _CELLS], filled, figures, mark.with_name("index.html"))
+    found = Reproduction(title, [*notes, _CELLS], filled, figures, folder / "index.html")
     svgs = {name: as_svg(figure) for name, figure in figures.items()}
     write_page("paper.html.jinja", found.page, **vars(found) | {"figures": svgs})
-    with replacing(mark) as draft:
-        draft.write_text(json.dumps(found.as_dict(), indent=1), encoding="utf-8")
+    write_json(folder / "tables.json", found.as_dict(), indent=1)
     return found
 
 
@@ -97,7 +103,5 @@ def load_or_hint(source: Any, option: str, device: str) -> Model:
 
 def labelled(role: str, model: Model, genuine: str) -> str:
     """The paper's name for a network, or the model's own if it only stands in."""
-    is_genuine = genuine in model.name.lower().replace("-", "").replace("_", "")
-    return (
-        role if is_genuine else f"{model.name.split(':')[-1].split('.')[0]} (stand-in for {role})"
-    )
+    name = Path(model.name.split(":")[-1]).name.split(".")[0]
+    return role if re.sub("[-_]", "", name.lower()) == genuine else f"{name} (stand-in for {role})"

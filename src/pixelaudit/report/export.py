@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from pixelaudit.core.errors import InputError
+from pixelaudit.core.errors import InputError, require_extra
 from pixelaudit.core.files import replacing
-from pixelaudit.core.limits import require_extra
 
 
 def export(read: Callable[[], pd.DataFrame], path: Path, overwrite: bool) -> Path:

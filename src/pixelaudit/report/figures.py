@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from numpy.typing import NDArray
 
-# Okabe and Ito's, which people without colour vision tell apart. Lines differ in dashes too.
+# After Okabe and Ito's, which people without colour vision tell apart. Lines differ in dashes too.
 COLOURS = ("#2a86c7", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9")
 DASHES = ("-", "--", "-.", ":")
 # In a page it becomes the colour of the text, so that a plot follows dark mode.

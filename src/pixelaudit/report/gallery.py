@@ -5,10 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-import numpy as np
-
-from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.outcome import Example, Outcome, PixelChange
+from pixelaudit.core.arrays import amplified
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.outcome import SMALLER_BUDGET, Example, Outcome, PixelChange
 from pixelaudit.store import RunReader
 from pixelaudit.store.png import encode_png
 
@@ -21,7 +20,7 @@ SELECT text, sample, rank FROM (
         SELECT attack, sample, rank, label,
             row_number() OVER (PARTITION BY attack, label ORDER BY rank, sample) AS in_class
         FROM examples JOIN outcomes USING (attack, sample) JOIN samples s ON s.id = sample
-        WHERE reason != 'smaller budget'
+        WHERE reason != ?2
     ) WHERE in_class <= ?1
 ) JOIN attacks a ON a.id = attack ORDER BY turn, attack LIMIT ?1
 """
@@ -42,20 +41,21 @@ class Card:
 def cards_of(run: RunReader) -> Iterator[Card]:
     room = _MOST_BYTES
     norms = {attack.text: attack.norm for attack in run.attacks}
-    for attack, sample, rank in list(run.rows(_IN_TURNS, _MOST_CARDS)):
-        [outcome] = run.outcomes(attack, sample, rank)
+    for attack, sample, rank in list(run.rows(_IN_TURNS, _MOST_CARDS, SMALLER_BUDGET)):
+        try:
+            [outcome] = run.outcomes(attack, sample, rank)
+        except InputError:  # a picture was deleted; the figures do not need it
+            continue
         [example] = outcome.examples
         is_ringed = norms[attack] == "pixels" and example.size.pixels <= _MOST_RINGS
-        shown = [example.clean, example.image, *([] if is_ringed else [_amplified(example)])]
+        shown = [
+            example.clean,
+            example.image,
+            *([] if is_ringed else [amplified(example.clean, example.image)]),
+        ]
         pictures = [base64.b64encode(encode_png(pixels)).decode() for pixels in shown]
         changes = example.changes if is_ringed else ()
         room -= sum(map(len, pictures)) + _MARKUP_BYTES + _RING_BYTES * len(changes)
         if room < 0:
             return
         yield Card(outcome, example, changes, pictures)
-
-
-def _amplified(example: Example) -> Pixels:
-    """The change about mid-grey, with its largest value at black or white."""
-    change = example.image.astype(np.float32) - example.clean
-    return np.array(np.rint(127.5 + change * (0.5 / example.size.linf)), np.uint8)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pixelaudit.analysis.pixels import SIDES, PixelStatistics
-from pixelaudit.core.arrays import to_bytes
+from pixelaudit.core.arrays import amplified, to_bytes
 from pixelaudit.data.pairs import Levels
 from pixelaudit.report.figures import COLOURS, Shown
 
@@ -21,10 +21,9 @@ _STYLES: tuple[dict[str, Any], ...] = {"color": _GREY, "fill": True}, {"color": 
 def draw(statistics: PixelStatistics, name: str, clean: Levels, perturbed: Levels) -> Figure:
     figure = Shown(figsize=(12, 11), layout="constrained")
     pictures, histograms, extremes, changes = figure.subplots(4, 3, height_ratios=(1.3, 1, 1, 1))
-    change = np.subtract(perturbed, clean, dtype=np.float32)
-    amplified = 127.5 + change * (127.5 / max(np.abs(change).max(), 1e-9))
     titles = f"Clean: {name[-40:]}", "Perturbed (the largest change)", "The change, amplified"
-    for axes, image, title in zip(pictures, (clean, perturbed, amplified), titles, strict=True):
+    images = clean, perturbed, amplified(clean, perturbed)
+    for axes, image, title in zip(pictures, images, titles, strict=True):
         axes.imshow(np.broadcast_to(to_bytes(image), (*image.shape[:2], 3)))
         axes.set_title(title, parse_math=False)
         axes.set_axis_off()

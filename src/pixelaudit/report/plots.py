@@ -1,5 +1,6 @@
 """The plots of a run, for its report and for notebooks."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -10,14 +11,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from pixelaudit.analysis import breakdown
-from pixelaudit.analysis.summary import Summary
-from pixelaudit.core.budget import Budget, Norm
+from pixelaudit.analysis.summary import AttackSummary, Summary
+from pixelaudit.core.budget import NORM_NAMES, Budget, Norm
+from pixelaudit.core.outcome import SMALLER_BUDGET
 from pixelaudit.report.figures import COLOURS, draw_pairs, new_figure, short, styled
 from pixelaudit.report.wording import counted
 from pixelaudit.store import RunReader
 
 _AXES = {"pixels": "pixels changed", "linf": "L-inf, in grey levels", "l2": "L2"}
-_TITLES = {"pixels": "pixels", "linf": "L-inf", "l2": "L2"}
+_SEARCHES_ON = re.compile("target=all|stop=never|stop=confidence")
+_ALL_SPENT = "All that each image cost: these attacks search on after their first success."
 _MOST_CLASSES, _MOST_LINES, _MOST_MARKERS, _MOST_CELLS = 10, 6, 12, 32
 
 
@@ -55,14 +58,21 @@ def _accuracy(summary: Summary, norm: Norm) -> Plot | None:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=norm != "l2"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y")
-    return Plot(f"Accuracy against {_TITLES[norm]}", "The band is the 95% interval.", figure)
+    return Plot(
+        f"Accuracy against {NORM_NAMES.get(norm, norm)}", "The band is the 95% interval.", figure
+    )
 
 
 def _queries(run: RunReader, summary: Summary) -> Plot | None:
+    def shows_first_success(own: AttackSummary) -> bool:
+        """Not so if it searches on after one, or takes over a smaller budget's examples."""
+        attack = own.attack
+        searches_on = attack.budget.limit is None or _SEARCHES_ON.search(attack.text)
+        return not searches_on and SMALLER_BUDGET not in own.reasons
+
     fooling = [attack for attack in summary.attacks if attack.success.count]
-    # A faint attack that takes over a smaller budget's examples has no cost of its own to show.
-    own = [attack for attack in fooling if "smaller budget" not in attack.reasons]
-    if not (shown := (own or fooling)[:_MOST_LINES]):
+    plain = list(filter(shows_first_success, fooling))
+    if not (shown := (plain or fooling)[:_MOST_LINES]):
         return None
     figure, axes = new_figure(height=3.6)
     costs = [breakdown.costs_of_success(run, attack.attack.text) for attack in shown]
@@ -76,7 +86,8 @@ def _queries(run: RunReader, summary: Summary) -> Plot | None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y")
     figure.legend(loc="outside lower center", ncols=2, fontsize=8.5)
-    return Plot("Success against queries", "A line that still rises would fool more.", figure)
+    caption = "A line that still rises would fool more." if plain else _ALL_SPENT
+    return Plot("Success against queries", caption, figure)
 
 
 def _class_pairs(run: RunReader, budget: Budget) -> Plot | None:

@@ -31,7 +31,7 @@ def summary_text(summary: Summary, width: int = 100) -> str:
     ]
     shown = 4 if any(a.attack.budget.limit is None for a in summary.attacks) else 3
 
-    took = " so far (partial)" if info.seconds is None else f" in {info.seconds:.1f} s"
+    took = " so far (partial)" if info.is_partial else f" in {info.seconds:.1f} s"
     parts: list[Grid | str] = [
         f"{info.model}: {counted(summary.images, 'image')}{took}, {info.evaluator} evaluator",
         Grid("", ["Change", "Accuracy"], accuracy),

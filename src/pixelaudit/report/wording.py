@@ -40,7 +40,7 @@ def searches(summary: Summary) -> Iterator[str]:
     """A line for each kind of attack: its budgets, and how hard it tried."""
     kinds = defaultdict(list)
     for attack in (own.attack for own in summary.attacks):
-        unit = "gradient passes" if attack.uses_gradients and attack.norm != "pixels" else "queries"
+        unit = "gradient passes" if attack.counts_gradients else "queries"
         aim = "" if attack.target is None else f" and target ({attack.target})"
         limit = f"up to {attack.queries:,} {unit} for each image{aim}"
         smallest = "the fewest pixels" if attack.norm == "pixels" else "the smallest change"
@@ -53,7 +53,7 @@ def searches(summary: Summary) -> Iterator[str]:
 def effort(summary: AttackSummary) -> str:
     """Mean queries an image against the cap, and gradient passes if there were any."""
     per_target = " a target" if summary.attack.target == "all" else ""
-    if summary.attack.uses_gradients and summary.attack.norm != "pixels":
+    if summary.attack.counts_gradients:
         return f"{summary.mean_gradients:,.0f} of {summary.attack.queries:,} gradients{per_target}"
     text = f"{summary.mean_queries:,.0f} of {summary.attack.queries:,}{per_target}"
     if summary.mean_gradients:

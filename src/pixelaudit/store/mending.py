@@ -1,9 +1,11 @@
 """Readies a stored run for more work."""
 
+import os
 import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
 
+_PNG_END = b"IEND\xaeB`\x82"
 _OUR_PICTURES = ("clean/[0-9][0-9][0-9][0-9][0-9]*.png", "examples/[0-9]*/[0-9]*-as-[0-9]*.png")
 _NAMED_PICTURES = """
 SELECT path FROM examples UNION SELECT clean_path FROM examples UNION SELECT path FROM pictures
@@ -17,8 +19,8 @@ _SAMPLE_COLUMNS = {
 
 
 def forget_failures(db: sqlite3.Connection, folder: Path) -> None:
-    """Errors are tried again, as are outcomes whose pictures a power cut left empty."""
-    lost = {path for (path,) in db.execute(_NAMED_PICTURES) if not _has_content(folder / path)}
+    """Errors are tried again, as are outcomes whose pictures a power cut left unfinished."""
+    lost = {path for (path,) in db.execute(_NAMED_PICTURES) if not _is_whole(folder / path)}
     if lost:
         rows = db.execute("SELECT attack, sample, path, clean_path FROM examples")
         keys = {row[:2] for row in rows if lost.intersection(row[2:])}
@@ -56,5 +58,10 @@ def remove_stray_pictures(db: sqlite3.Connection, folder: Path) -> None:
                 path.unlink()
 
 
-def _has_content(path: Path) -> bool:
-    return path.is_file() and path.stat().st_size > 0
+def _is_whole(png: Path) -> bool:
+    try:
+        with png.open("rb") as file:
+            file.seek(-len(_PNG_END), os.SEEK_END)
+            return file.read() == _PNG_END
+    except OSError:
+        return False

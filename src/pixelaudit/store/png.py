@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image
 
 from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.resize import as_pil
 
 
 def encode_png(pixels: Pixels) -> bytes:
     png = io.BytesIO()
-    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    image.save(png, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+    as_pil(pixels).save(png, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
     return png.getvalue()
 
 

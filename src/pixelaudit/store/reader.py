@@ -149,7 +149,10 @@ class RunReader:
             raise InputError(f"cannot read {path} ({one_line(error)}): delete it") from error
 
     def picture(self, path: str) -> Pixels:
-        return read_png(self.file(path))
+        try:
+            return read_png(self.file(path))
+        except OSError as error:
+            raise InputError(f"cannot read {self.folder / path} ({one_line(error)})") from error
 
     def _example(self, row: tuple[Any, ...]) -> Example:
         prediction, confidence, *size, path, clean_path = row

@@ -71,6 +71,11 @@ class AttackRecord:
     uses_gradients: bool
 
     @property
+    def counts_gradients(self) -> bool:
+        """Its cap is on gradient passes, and not on queries."""
+        return self.uses_gradients and self.norm != "pixels"
+
+    @property
     def budget(self) -> Budget:
         return Budget(self.norm, self.pixels if self.norm == "pixels" else self.eps)
 
@@ -98,8 +103,13 @@ class RunInfo:
     model_source: dict[str, Any] = field(default_factory=dict)
     spent: float = 0  # seconds so far, over all the commands that worked on it
     identity: dict[str, Any] = field(default_factory=dict)  # what a resume must match
-    # The rest of what repeats the run: its data and labels if they are paths, and its limit.
+    # What repeats the run: its model, data and labels as they were typed, and some options.
     arguments: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_partial(self) -> bool:
+        """The run is under way, or was stopped."""
+        return self.seconds is None
 
     def class_name(self, index: int) -> str:
         return self.class_names[index] if self.class_names else str(index)

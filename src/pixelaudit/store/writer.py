@@ -1,7 +1,6 @@
 """Adds outcomes to a run as they finish. Hold `sole_writer` while one is open."""
 
 import json
-import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -12,7 +11,7 @@ from typing import Any
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
-from pixelaudit.core.files import replacing
+from pixelaudit.core.files import replacing, slug
 from pixelaudit.core.outcome import Example, Outcome, Sample
 from pixelaudit.store import mending
 from pixelaudit.store.png import encode_png
@@ -143,8 +142,3 @@ def _set_info(db: sqlite3.Connection, values: Mapping[str, Any]) -> None:
 def _stem(sample: Sample) -> str:
     has_name = sample.name != str(sample.index)
     return f"{sample.index:05}" + f"-{slug(PurePosixPath(sample.name).stem)}" * has_name
-
-
-def slug(text: str) -> str:
-    """Text that is safe as part of a file name on any system."""
-    return re.sub("[^A-Za-z0-9]+", "-", text).strip("-")[:48]

@@ -1,9 +1,11 @@
 """The labelled images that training learns from, and those that it is tested on."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,12 @@ from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
 from pixelaudit.data import Dataset, open_data
+from pixelaudit.data.cifar import from_cifar
 from pixelaudit.data.dataset import UnreadableError
 from pixelaudit.data.labels import match_labels
 
 _FEWEST, _MOST_HELD_OUT, _MOST_BYTES, _MOST_CLASSES = 10, 5000, 8 * 2**30, 100_000
+_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,13 @@ def split(data: Any, labels: Any, test: Any, seed: int) -> tuple[Part, Part]:
     """To learn from, and to test on. Without `test`, a tenth is held out."""
     if isinstance(data, str) and data == "cifar10":
         data, test = "cifar10:train", "cifar10:test" if test is None else test
+    elif isinstance(data, str | os.PathLike) and labels is None:
+        # To a run, CIFAR-10's folder means its test batch.
+        folder = Path(data).expanduser()
+        if (batches := sorted(folder.glob("data_batch_*.bin"))) and any(
+            folder.glob("test_batch.bin")
+        ):
+            data, test = from_cifar(batches), folder if test is None else test
     dataset = open_data(data, labels)
     if len(dataset) < _FEWEST:
         raise InputError(f"training needs at least {_FEWEST} images, and there are {len(dataset)}")
@@ -64,7 +75,19 @@ def classes_of(dataset: Dataset) -> Classes:
     return Classes(max(labels) + 1)
 
 
-def read_material(part: Part, framing: Framing, classes: Classes) -> Material:
+def read_both(
+    parts: tuple[Part, Part], framing: Framing, classes: Classes
+) -> tuple[Material, Material]:
+    """To learn from, and to test on. A test image that is also learnt from is left out."""
+    lessons, exam = (_read(part, framing, classes) for part in parts)
+    learnt = {hash(image.tobytes()) for image in lessons.images}
+    is_new = np.array([hash(image.tobytes()) not in learnt for image in exam.images], bool)
+    if not is_new.any():
+        raise InputError("every test image is also a training image: give others with --test")
+    return lessons, Material(exam.images[is_new], exam.labels[is_new])
+
+
+def _read(part: Part, framing: Framing, classes: Classes) -> Material:
     dataset = part.dataset
     label_of, _, _ = match_labels(dataset, classes)
     if label_of is None:
@@ -84,8 +107,8 @@ def read_material(part: Part, framing: Framing, classes: Classes) -> Material:
     return Material(images, labels)
 
 
-def accuracy_of(classify: Any, material: Material, batch: int = 64) -> tuple[int, int]:
+def accuracy_of(classify: Any, material: Material) -> tuple[int, int]:
     """How many are right, of how many."""
-    starts = range(0, len(material.labels), batch)
-    answers = np.concatenate([classify(material.images[s : s + batch]).argmax(1) for s in starts])
+    starts = range(0, len(material.labels), _BATCH)
+    answers = np.concatenate([classify(material.images[s : s + _BATCH]).argmax(1) for s in starts])
     return int((answers == material.labels).sum()), len(answers)

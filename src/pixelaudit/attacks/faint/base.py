@@ -53,7 +53,10 @@ class BoundedAttack(FaintAttack):
     @model_validator(mode="before")
     @classmethod
     def _customary_eps(cls, options: dict[str, Any]) -> dict[str, Any]:
-        return {"eps": _CUSTOMARY_EPS.get(str(options.get("norm")), 8 / 255), **options}
+        return {
+            "eps": _CUSTOMARY_EPS.get(str(options.get("norm")), _CUSTOMARY_EPS["linf"]),
+            **options,
+        }
 
     @model_validator(mode="after")
     def _eps_is_on_the_pixel_scale(self) -> Self:

@@ -16,6 +16,7 @@ from pixelaudit.attacks.pixel.proposer import Probe, Proposer
 from pixelaudit.core.arrays import Floats
 from pixelaudit.core.asks import Slope, SlopeAt
 from pixelaudit.core.edits import Candidates, Colour, Edit
+from pixelaudit.core.goal import UNDERFLOW_DEPTH
 
 _ASK = 16
 _FIRST_ASK_FOR_ONE, _FIRST_ASK_FOR_MANY = 49, 20
@@ -39,7 +40,7 @@ class Climb:
         self._rounds_here = 0
         self._retry: list[Probe] = []
         self._closest_here = np.inf
-        top = task.logits[task.logits >= task.logits.max() - 60]
+        top = task.logits[task.logits >= task.logits.max() - UNDERFLOW_DEPTH]
         self._noise = 4e-6 * float(np.abs(top).max())  # of float32, with a wide allowance
         self.patience = Patience(task, effort, self._noise)
         # Probes on the clean image, with their logits, from the searches for other targets.
@@ -181,12 +182,12 @@ class Climb:
         self._rounds_here, self._closest_here = 0, np.inf
         self._proposer.fresh.clear()
 
-    def shrink(self, edit: Edit, worth: dict[int, float] | None = None) -> None:
+    def shrink(self, edit: Edit, worth: dict[int, float]) -> None:
         """Go on from a success, to look for one with a pixel fewer."""
         known = {
             p: self._worth.get(p, self._proposer.gains.get((p, c), 0)) for p, c in edit.items()
         }
-        self._base, self._worth = dict(edit), known | (worth or {})
+        self._base, self._worth = dict(edit), known | worth
         self._retry = []
         for position in sorted(edit, key=self._worth.__getitem__)[1::-1]:
             self._release(position)

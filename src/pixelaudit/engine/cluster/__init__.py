@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-from pixelaudit.core.errors import InputError, require_whole
-from pixelaudit.core.limits import require_extra
+from pixelaudit.core.errors import InputError, require_extra, require_whole
 from pixelaudit.engine.cluster.session import connected
 from pixelaudit.engine.plan import Brief
 from pixelaudit.engine.worker import Executor

@@ -1,5 +1,6 @@
 """Keeps Ray's actors fed with shards, and replaces those that die."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,7 +17,10 @@ from pixelaudit.engine.plan import Brief, Outline
 from pixelaudit.engine.scheduler import Round
 from pixelaudit.engine.worker import Shard
 
-_FAILED_STARTS_EACH = 3
+_FAILED_STARTS_EACH, _SECONDS_TO_SAY_SO = 3, 60
+# In a row, beyond one of each worker. Finding the image that kills them takes fewer.
+_MOST_DEATHS = 20
+_LOG = logging.getLogger("pixelaudit")
 
 
 class RayExecutor:
@@ -27,6 +31,8 @@ class RayExecutor:
     def __init__(self, brief: Brief, workers: int | None) -> None:
         resources = ray.cluster_resources()
         gpus = int(resources.get("GPU", 0)) if can_use_gpu(brief) else 0
+        if not gpus and brief.model.wanted_device.startswith("cuda"):
+            raise InputError("the Ray cluster has no GPU: drop --device")
         self._count = workers or gpus or int(resources.get("CPU", 0))
         if not self._count:
             raise InputError("the Ray cluster has no CPUs: give --workers, to wait for it to grow")
@@ -35,7 +41,7 @@ class RayExecutor:
         self._calls: dict[Any, Any] = {}  # the actor of each
         self._idle: list[Any] = []
         self._under_way: dict[Any, float] = {}  # for each actor that has started
-        self._failed_starts = 0
+        self._failed_starts = self._deaths = 0
 
     def start(self) -> None:
         """Returns once one actor has loaded the model. The others join in when they have."""
@@ -52,6 +58,7 @@ class RayExecutor:
             finished = ledger.write_off(actor) if turn is None else turn.finished
             if turn is not None and finished:
                 ledger.repay(actor, finished)
+                self._deaths = 0
             self._feed(ledger)
             yield Round(finished, sum(self._under_way.values()))
 
@@ -71,8 +78,10 @@ class RayExecutor:
 
     def _next_reply(self) -> tuple[Any, Round | None]:
         """An actor, and what it has finished: None if it died."""
-        [call], _ = ray.wait(list(self._calls))
-        actor = self._calls.pop(call)
+        while not (ready := ray.wait(list(self._calls), timeout=_SECONDS_TO_SAY_SO)[0]):
+            if not self._under_way:
+                _LOG.warning("Waiting for a Ray worker to start.")
+        actor = self._calls.pop(call := ready[0])
         try:
             reply = ray.get(call)
         except RayError as error:
@@ -99,4 +108,8 @@ class RayExecutor:
             self._failed_starts += 1
         if self._failed_starts >= _FAILED_STARTS_EACH * self._count:
             raise InputError(f"Ray's workers keep dying as they start ({one_line(error, 600)})")
+        self._deaths += 1
+        if self._deaths > _MOST_DEATHS + self._count:
+            raise ModelDownError(f"Ray's workers keep dying ({one_line(error, 600)})")
+        _LOG.warning("A Ray worker died, and its work goes to another (%s).", one_line(error))
         self._hire()

@@ -12,6 +12,7 @@ from pixelaudit.engine.chance import require_better_than_chance
 from pixelaudit.engine.prepare import prepare
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.papers.forensics import claims, figures, tables
+from pixelaudit.papers.forensics.attacker import SEARCHES
 from pixelaudit.papers.forensics.experiments import Experiments
 from pixelaudit.papers.forensics.network import Network
 from pixelaudit.papers.forensics.rows import INCEPTION, RESNET, VGG
@@ -72,8 +73,16 @@ def reproduce_pixel_forensics(
             raise InputError(f"{dataset.source} has no labels, and the paper's rates need them")
         require_better_than_chance(setup, indices)
         networks[role] = Network(role, labelled(role, model, genuine), setup, SPACES[space])
-    mark = claim_folder(out, "pixel-forensics")
-    lab = Experiments(mark.parent, networks, indices, effort, seed, progress)
+    job: dict[str, Any] = {"size": size, "seed": seed, "images": len(dataset)}
+    job |= {f"{role} weights digest": n.backend.weights_digest() for role, n in networks.items()}
+    folder = claim_folder(out, job)
+    lab = Experiments(folder, networks, indices, effort, seed, progress)
     lab.run()
+    l2, linf = SEARCHES[size]
+    notes = [
+        *_NOTES,
+        f"{effort.in_words(seed)} CW-L2 has {l2} and CW-Linf has {linf}, where the paper has 9 "
+        "searches of 1,000 steps.",
+    ]
     sections = [claims.of(lab), *tables.of(lab)]
-    return publish(mark, "Delving into the pixels, reproduced", _NOTES, sections, figures.of(lab))
+    return publish(folder, "Delving into the pixels, reproduced", notes, sections, figures.of(lab))

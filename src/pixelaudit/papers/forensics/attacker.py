@@ -11,6 +11,7 @@ from pixelaudit.api.audit import audit
 from pixelaudit.api.result import Result
 from pixelaudit.attacks import parse
 from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.outcome import LESS_CONFIDENT
 from pixelaudit.data import Dataset
 from pixelaudit.papers.forensics import faulty
 from pixelaudit.papers.forensics.network import Network
@@ -20,7 +21,7 @@ from pixelaudit.report.progress import ProgressDisplay
 
 _PGD_STEPS, _PGD_STEP, _BATCH = 7, 2, 4
 # For CW-L2 and CW-L-inf. Only the full size has the paper's 9 searches of 1,000 steps.
-_SEARCHES = {
+SEARCHES = {
     "full": ("steps=1000,searches=9", "steps=1000"),
     "default": ("steps=20,searches=1,constant=10,queries=40", "steps=10,constant=1,queries=40"),
     "tiny": ("steps=4,searches=1,constant=10,queries=8", "steps=2,constant=1,queries=8"),
@@ -43,7 +44,7 @@ class Attacker:
     progress: bool
 
     def sound_text(self, row: Row) -> str:
-        l2, linf = _SEARCHES[self.size]
+        l2, linf = SEARCHES[self.size]
         # The paper's eps of 8 and 16 are meant as grey levels; its others are in the model's units.
         levels = row.eps if row.eps in (8, 16) else round(row.eps * self.network.space.unit[0], 6)
         levels = min(int(levels), 254)
@@ -62,7 +63,7 @@ class Attacker:
         run = self._audit(name, rows).store
         return {
             row: (
-                Change(int(o.name), o.image, o.reason != "less confident")
+                Change(int(o.name), o.image, o.reason != LESS_CONFIDENT)
                 for o in run.outcomes(self.sound_text(row))
             )
             for row in rows

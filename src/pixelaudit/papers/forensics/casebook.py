@@ -5,11 +5,10 @@ from dataclasses import asdict
 from pathlib import Path
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.files import replacing
+from pixelaudit.core.files import replacing, slug, write_json
 from pixelaudit.papers.forensics.cases import Case
 from pixelaudit.papers.forensics.rows import Row
 from pixelaudit.store.png import encode_png, read_png
-from pixelaudit.store.writer import slug
 
 
 class Casebook:
@@ -25,9 +24,7 @@ class Casebook:
             with replacing(self._picture_of(index)) as draft:
                 draft.write_bytes(encode_png(image))
         self.cases[index] = case
-        with replacing(self._path) as draft:
-            cases = {index: case and asdict(case) for index, case in self.cases.items()}
-            draft.write_text(json.dumps(cases), encoding="utf-8")
+        write_json(self._path, {index: case and asdict(case) for index, case in self.cases.items()})
 
     def picture(self) -> tuple[int, Pixels] | None:
         """The first image's place, and what became of it."""

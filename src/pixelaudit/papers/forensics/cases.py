@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pixelaudit.analysis.likeness import ruin
-from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.arrays import Floats, Pixels, channel_extremes
 from pixelaudit.core.spaces import Space
-from pixelaudit.defences.detectors import MidpointShift, RangeGap, ZeroCount, channel_extremes
+from pixelaudit.defences.detectors import MidpointShift, RangeGap, ZeroCount
 
 
 @dataclass(frozen=True)

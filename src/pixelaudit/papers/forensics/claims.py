@@ -3,17 +3,19 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.spaces import SPACES
-from pixelaudit.papers.estimates import rate_of, share
+from pixelaudit.papers.estimates import share
 from pixelaudit.papers.forensics.cases import Case
-from pixelaudit.papers.forensics.experiments import SOUND, Experiments
+from pixelaudit.papers.forensics.detections import detections, flagged
+from pixelaudit.papers.forensics.experiments import SETUPS, SOUND, Experiments
 from pixelaudit.papers.forensics.rows import INCEPTION, RESNET, VGG, Row
-from pixelaudit.papers.forensics.tables import SETUPS, detections, flagged
 from pixelaudit.papers.reproduction import Section
 from pixelaudit.report.tables import Grid
 
 _ALL, _CAFFE = (INCEPTION, VGG, RESNET), (VGG, RESNET)
 _CAP = SPACES["caffe"].largest_linf_if_clipped(3) + 1e-6
+_FAILURE = "Targeted CW-L2 fails"
 _NEARLY_ALL = 0.95
 Evidence = Callable[[str], Iterable[bool]]
 
@@ -50,7 +52,7 @@ def of(lab: Experiments) -> Section:
             examples(pgd, lambda case, _: case.fading >= _NEARLY_ALL),
         ),
         (
-            "Targeted CW-L2 fails", "misses its target",
+            _FAILURE, "misses its target",
             failures([row._replace(is_targeted=True) for row in cw_l2]),
         ),
         *(
@@ -62,12 +64,16 @@ def of(lab: Experiments) -> Section:
         [claim, measure, *(share(evidence(setup)) for setup in SETUPS), _verdict(evidence(SOUND))]
         for claim, measure, evidence in claims
     ]
+    for row in rows:
+        # A short search that fails says nothing about the paper's long one.
+        if row[0] == _FAILURE and row[-1] == "holds" and lab.effort.size != "full":
+            row[-1] = "undecided"
     return Section(
         Grid("The claims", ["Claim", "Measured as", "Faulty", "Sound", "For a sound attack"], rows),
-        "A claim holds if the interval lies above a half, and fails if it lies below.",
+        f"A claim holds if the interval lies above a half, and fails if below. {lab.pooled}",
     )
 
 
 def _verdict(flags: Iterable[bool]) -> str:
-    low, high = rate_of(flags).interval
+    low, high = Rate.of(flags).interval
     return "holds" if low > 0.5 else "fails" if high < 0.5 else "undecided"

@@ -1,19 +1,13 @@
 """Runs each of the paper's attacks in both set-ups, and keeps what came of each image."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from pixelaudit.core.arrays import Floats, Pixels, to_bytes
-from pixelaudit.core.differences import differences
-from pixelaudit.core.errors import InputError
-from pixelaudit.core.files import replacing
-from pixelaudit.defences.detectors import channel_extremes
+from pixelaudit.core.arrays import Floats, Pixels, channel_extremes, to_bytes
 from pixelaudit.papers.forensics.attacker import Attacker, Change
 from pixelaudit.papers.forensics.casebook import Casebook
 from pixelaudit.papers.forensics.cases import Case
@@ -22,7 +16,7 @@ from pixelaudit.papers.forensics.rows import EXTREMES, LIMITS, Row, transfer_row
 from pixelaudit.papers.reproduction import Effort
 from pixelaudit.report.progress import ProgressDisplay
 
-FAULTY, SOUND = "faulty", "sound"
+SETUPS = FAULTY, SOUND = "faulty", "sound"
 _PAPERS_IMAGES = 1000
 # Images at the default size: for the transfer of FGSM and PGD, and for all else.
 _MANY, _FEW = 32, 8
@@ -40,8 +34,12 @@ class Experiments:
     cases: dict[tuple[Row, str], dict[int, Case | None]] = field(default_factory=dict)
 
     def examples(self, row: Row, setup: str) -> list[Case]:
-        """Those that fooled the network that was attacked."""
-        return [case for case in self.changed(row, setup) if case.fools(row.network)]
+        """Those that fooled the network that was attacked, with the confidence asked for."""
+        return [c for c in self.changed(row, setup) if c.fools(row.network) and c.is_confident]
+
+    @property
+    def pooled(self) -> str:
+        return f"The networks are {', '.join(n.title for n in self.networks.values())}."
 
     def changed(self, row: Row, setup: str) -> list[Case]:
         return [case for case in self.cases[row, setup].values() if case is not None]
@@ -70,7 +68,6 @@ class Experiments:
         return found
 
     def run(self) -> None:
-        self._require_same_job()
         for role, network in self.networks.items():
             main = [row for aimed in (False, True) for row in transfer_rows(role, aimed)]
             extra = [r for r in [*LIMITS, *EXTREMES] if r and r.network == role and r not in main]
@@ -80,7 +77,7 @@ class Experiments:
                 ("searches", [row for row in main if not row.eps], _FEW),
             ):
                 right = [i for i in self._sample(count) if not self.clean[role][i].fools(role)]
-                self.cases |= {(row, setup): {} for row in rows for setup in (FAULTY, SOUND)}
+                self.cases |= {(row, setup): {} for row in rows for setup in SETUPS}
                 if right:
                     job = self.folder, self.effort.size, self.seed, self.progress
                     asked = [role] if rows is extra else list(self.networks)
@@ -122,22 +119,6 @@ class Experiments:
                 book.add(index, case, image)
                 display.advance(1)
         return {index: book.cases[index] for index in attacker.indices}
-
-    def _require_same_job(self) -> None:
-        first = next(iter(self.networks.values()))
-        job: dict[str, Any] = {
-            "size": self.effort.size,
-            "seed": self.seed,
-            "images": len(first.setup.dataset),
-        }
-        job |= {f"{r} weights digest": n.backend.weights_digest() for r, n in self.networks.items()}
-        path = self.folder / "job.json"
-        if path.exists() and (changed := differences(json.loads(path.read_bytes()), job)):
-            raise InputError(
-                f"{self.folder} was begun with {', '.join(changed)}: choose another --out"
-            )
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(job), encoding="utf-8")
 
     def _sample(self, default: int) -> list[int]:
         dataset = next(iter(self.networks.values())).setup.dataset

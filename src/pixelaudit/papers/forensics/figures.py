@@ -8,9 +8,8 @@ from matplotlib.figure import Figure
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.spaces import SPACES
-from pixelaudit.papers.forensics.experiments import FAULTY, SOUND, Experiments
+from pixelaudit.papers.forensics.experiments import FAULTY, SETUPS, SOUND, Experiments
 from pixelaudit.papers.forensics.rows import INCEPTION, RESNET, TF_UNIT, Row
-from pixelaudit.papers.forensics.tables import SETUPS
 from pixelaudit.report.figures import new_figure, short, styled
 
 _PGD = Row(RESNET, "PGD", False, 8)

@@ -1,22 +1,18 @@
 """The paper's six tables and its detectors, with ours beside them in both set-ups."""
 
-from collections.abc import Callable, Iterator
-from typing import Final, NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
 from pixelaudit.core.spaces import SPACES
-from pixelaudit.defences.detectors import Detector, MidpointShift, RangeGap, ZeroCount
 from pixelaudit.papers.estimates import mean, share
 from pixelaudit.papers.forensics import rows as paper
-from pixelaudit.papers.forensics.cases import Case
-from pixelaudit.papers.forensics.experiments import FAULTY, SOUND, Experiments
-from pixelaudit.papers.forensics.rows import INCEPTION, RESNET, TF_UNIT, VGG, Row
+from pixelaudit.papers.forensics.detections import detections, flagged
+from pixelaudit.papers.forensics.experiments import SETUPS, SOUND, Experiments
+from pixelaudit.papers.forensics.rows import INCEPTION, RESNET, Row
 from pixelaudit.papers.reproduction import Section
 from pixelaudit.report.tables import DASH, Grid
 
-SETUPS = FAULTY, SOUND
-_SEARCHES: Final = "CW-Linf", "CW-L2"
 _COLOURS = "red", "green", "blue"
 
 
@@ -69,7 +65,7 @@ def _transfer(lab: Experiments, is_targeted: bool) -> Section:
         else "Transfer is over the examples that fooled the attacked network. The control is how "
         "often the others are wrong on the same images, unchanged. The paper's CW-L2 came from "
         "another library, and its small distances rule out the clip, so one run serves both. "
-        "Fooled counts only examples with the confidence asked for."
+        "Only examples with the confidence asked for count."
     )
     return Section(Grid(title, headings, rows), note)
 
@@ -138,43 +134,6 @@ def _clean_extremes(lab: Experiments) -> Section:
     )
 
 
-class Detection(NamedTuple):
-    """One of the paper's detectors at its own threshold, and the attacks that it is meant for."""
-
-    name: str
-    rows: list[Row]
-    flags: Callable[[Case, str], bool]  # of a case and the network that it is for
-    paper: tuple[str, str]  # the shares flagged of clean images, and of examples
-
-
-def _above(score: str, detector: Detector) -> Callable[[Case, str], bool]:
-    return lambda case, _: getattr(case, score) > detector.threshold
-
-
-def _disagrees(case: Case, own: str) -> bool:
-    return case.answers[own] != case.answers[RESNET if own == INCEPTION else INCEPTION]
-
-
-def detections() -> Iterator[Detection]:
-    for eps, clean in ((8, "2.1%"), (16, "0.3%")):
-        rows = [Row(name, "PGD", eps == 16, eps) for name in (VGG, RESNET)]
-        flags = _above("range_gap", RangeGap.from_paper(eps / 255))
-        yield Detection(f"range gap, eps={eps}", rows, flags, (clean, "100%"))
-    for eps, figures in ((8, ("12%", "90%")), (16, ("9%", "95%"))):
-        rows = [Row(INCEPTION, "PGD", eps == 16, eps / TF_UNIT)]
-        flags = _above("midpoint_shift", MidpointShift.from_paper(eps / 255))
-        yield Detection(f"midpoint shift, eps={eps}/127.5", rows, flags, figures)
-    linf, l2 = ([Row(n, kind, False) for n in (INCEPTION, VGG, RESNET)] for kind in _SEARCHES)
-    flags = _above("zero_share", ZeroCount.from_paper())
-    yield Detection("zero count", linf, flags, ("0%", "100%"))
-    yield Detection("a second network disagrees", l2, _disagrees, (DASH, DASH))
-
-
-def flagged(lab: Experiments, detection: Detection, setup: str) -> list[bool]:
-    rows = detection.rows
-    return [detection.flags(c, row.network) for row in rows for c in lab.examples(row, setup)]
-
-
 def _detectors(lab: Experiments) -> Section:
     rows = []
     for detection in detections():
@@ -186,5 +145,5 @@ def _detectors(lab: Experiments) -> Section:
     return Section(
         Grid("The detectors: the share that each flags", headings, rows),
         "Examples from several networks are pooled. They share images, so those intervals are "
-        "somewhat too narrow.",
+        f"somewhat too narrow. {lab.pooled}",
     )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pixelaudit.api.train import train
+from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import Framing
 from pixelaudit.data import open_data
 from pixelaudit.models import Model, as_model, load_model, zoo
@@ -50,7 +51,10 @@ def reproduce_one_pixel(
     names = dict.fromkeys(networks or NAMES)
     for name in names:
         zoo.require_network(name)
-    mark = claim_folder(out, "one-pixel")
+    for name in data.keys() - {KAGGLE}:
+        if data[name].labels is None and data[name].read_label is None:
+            raise InputError(f"{data[name].source} has no labels, and the paper's rates need them")
+    folder = claim_folder(out, {"paper": "one-pixel", "size": size, "seed": seed})
     models = {
         name: as_model(networks[name])
         if isinstance(networks, Mapping)
@@ -58,22 +62,23 @@ def reproduce_one_pixel(
         for name in names
     }
     titles = {name: labelled(NAMES[name], model, name) for name, model in models.items()}
-    lab = Experiments(mark.parent, data, titles, effort, seed, progress)
+    lab = Experiments(folder, data, titles, effort, seed, progress)
     for name, model in models.items():
         lab.on_small_images(name, model)
     if large is not None:
         titles["alexnet"] = labelled("AlexNet", large, "alexnet")
         framing = Framing(large.framing.size if size == "tiny" else (227, 227), 3)
-        lab.on_imagenet(replace(large, framing=replace(framing, interpolation="nearest")))
+        lab.on_imagenet(replace(large, framing=replace(framing, interpolation="nearest"), typed={}))
 
     notes = [
+        effort.in_words(seed),
         "de is the paper's differential evolution, and pixel is pixelaudit's own search.",
         *(
             f"No {name} images were given, so those rows are missing."
             for name in given - data.keys()
         ),
     ]
-    return publish(mark, "One Pixel Attack, reproduced", notes, tables.of(lab), figures.of(lab))
+    return publish(folder, "One Pixel Attack, reproduced", notes, tables.of(lab), figures.of(lab))
 
 
 def _from_zoo(name: str, cifar: Any, device: str, progress: bool) -> Model:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtr
 
+from pixelaudit.analysis.rates import sign_test
 from pixelaudit.core.outcome import Outcome, Status
 from pixelaudit.papers.estimates import clustered_share, mean, mean_share, share
 from pixelaudit.papers.one_pixel import published
@@ -50,6 +50,10 @@ def _beside(
         for t in trials
     ]
     return Grid(title, [*_SETTING, *_SIDES], rows)
+
+
+def _for_all_targets(lab: Experiments, setting: Trial) -> Iterator[Trial]:
+    return filter(lab.is_for_all_targets, (setting._replace(method=name) for name in _SEARCHES))
 
 
 def _setting(lab: Experiments, trial: Trial) -> list[str]:
@@ -128,9 +132,7 @@ def _reach(lab: Experiments) -> Section:
     for setting in settings(lab, True):
         figures = published.TARGETED.get(setting[:3])
         paper = f"{9 * figures[0] / 100:.2f}" if figures else DASH
-        for trial in filter(
-            lab.is_for_all_targets, (setting._replace(method=m) for m in _SEARCHES)
-        ):
+        for trial in _for_all_targets(lab, setting):
             counts = [len(outcome.reached) for outcome in lab.attacked(trial)]
             spread = " ".join(map(str, np.bincount(np.array(counts, int), minlength=10)))
             rows.append([*_setting(lab, trial), trial.method, paper, mean(counts, ".2f"), spread])
@@ -144,13 +146,11 @@ def _reach(lab: Experiments) -> Section:
 def _asymmetries(lab: Experiments) -> Section:
     rows = []
     for setting in settings(lab, True, pixels=1):
-        for trial in filter(
-            lab.is_for_all_targets, (setting._replace(method=m) for m in _SEARCHES)
-        ):
+        for trial in _for_all_targets(lab, setting):
             pairs, name = class_pairs(lab, trial), lab.results[trial].info.class_name
             uneven = [(n, pairs[b, a], a, b) for (a, b), n in pairs.items() if n > pairs[b, a]]
             for there, back, a, b in sorted(uneven, key=lambda p: p[1] - p[0])[:_ASYMMETRIES]:
-                chance = min(2 * bdtr(back, there + back, 0.5), 1)
+                chance = sign_test(there, back)
                 figures = [str(there), str(back), f"{chance:.2f}"]
                 rows.append(
                     [*_setting(lab, trial), trial.method, f"{name(a)} to {name(b)}", *figures]
@@ -206,7 +206,8 @@ def _against_random(lab: Experiments) -> Section:
     headings = ["Search", "Budget", "Paper's success", "Ours", "Paper's confidence", "Ours"]
     return Section(
         Grid("Evolution against random search", [*_SETTING[:2], *headings], rows),
-        "One pixel, untargeted, with de and random on the same images. The paper allows 80,000.",
+        "One pixel, untargeted, with de and random on the same images. The paper allows 80,000. "
+        "random and pixel stop at their first success, which lowers their confidence.",
     )
 
 
