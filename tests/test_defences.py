@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.stats import mannwhitneyu
 from skimage import data
-from toys import Linear, audit, flat, needs_white_pixels, noise, probes, small_cnn
+from toys import Linear, audit, constant, flat, needs_white_pixels, noise, probes, small_cnn
 
 import pixelaudit as pa
 from pixelaudit import defences
@@ -22,7 +22,9 @@ from pixelaudit.core.goal import Goal
 from pixelaudit.data import open_data
 from pixelaudit.defences.detectors import threshold_for
 from pixelaudit.defences.isolation import Disguise, isolation
+from pixelaudit.engine.dense import DenseEvaluator
 from pixelaudit.engine.evaluators import ScoringOptions
+from pixelaudit.engine.filtered import FilteredEvaluator
 from pixelaudit.engine.plan import Brief, make_plan
 from pixelaudit.engine.prepare import prepare
 
@@ -295,3 +297,21 @@ def test_a_target_named_in_the_run_and_labels_from_a_file(tmp_path, monkeypatch,
     assert main(command.split()) == 0
     none, _ = json.loads(capsys.readouterr().out)["rows"]
     assert (none["attack"], none["clean_accuracy"]["count"]) == ("fgsm:eps=8/255,target=bee", 0)
+
+
+@given(
+    st.lists(st.sampled_from([*defences.DEFENCES, "median:size=4"]), min_size=1, max_size=2),
+    st.sampled_from([(150, 163, 3), (161, 176, 1), (40, 600, 3)]),
+    st.integers(0, 99),
+)
+def test_filtering_a_window_gives_the_whole_filtered_image(names, shape, seed):
+    [image] = noise(1, *shape, seed=seed)
+    chain = pa.defended(constant, *names).defence
+
+    def as_numbers(images):
+        return images.reshape(len(images), -1)
+
+    evaluator = FilteredEvaluator(DenseEvaluator(as_numbers, 8, 1), chain)
+    candidates = probes(image, 6, {300: (255,) * shape[2]}, seed)
+    [found] = evaluator.score([Request(0, image, None, candidates, Goal(0))])
+    assert np.array_equal(found, as_numbers(chain(candidates.render(image))))

@@ -83,6 +83,8 @@ def test_the_examples_run(page, names):
                 continue
             for pattern, stand_in in STAND_INS.items():
                 line = re.sub(pattern, stand_in, line)
+            line = re.sub(r"--limit \d{3}", "--limit 4", line)
+            line += " --limit 4" * (line.startswith("defend") and "--limit" not in line)
             if "--weights" not in line:
                 line = line.replace("net.py:build", "net.py:trained")
             assert main(shlex.split(line, comments=True)) == 0, line

@@ -12,6 +12,16 @@ class Filter(Protocol):
         ...
 
     @property
+    def reach(self) -> int | None:
+        """How many pixels away a changed pixel can alter its output, if that is bounded."""
+        ...
+
+    @property
+    def block(self) -> int:
+        """A part of an image is filtered like the whole if it is cut at multiples of this."""
+        ...
+
+    @property
     def backward(self) -> Callable[[Floats], Floats] | None:
         """From gradients for its output to those for its input. None passes them straight."""
         ...

@@ -1,6 +1,7 @@
 """Defences: filters in front of a classifier, from 8-bit images to 8-bit images."""
 
 import io
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -37,6 +38,14 @@ class Defence(Settings):
         return self.model_dump()
 
     @property
+    def reach(self) -> int | None:
+        return None
+
+    @property
+    def block(self) -> int:
+        return 1
+
+    @property
     def backward(self) -> Callable[[Floats], Floats] | None:
         return None
 
@@ -50,6 +59,10 @@ class BitDepth(Defence):
 
     bits: int = Field(default=5, ge=1, le=7)
 
+    @property
+    def reach(self) -> int:
+        return 0
+
     def _filter(self, images: Pixels) -> Pixels:
         step = 255 / (2**self.bits - 1)
         table: Pixels = np.rint(np.rint(np.arange(256) / step) * step).astype(np.uint8)
@@ -60,6 +73,10 @@ class Median(Defence):
     name: ClassVar[str] = "median"
 
     size: int = Field(default=3, ge=2, le=15)
+
+    @property
+    def reach(self) -> int:
+        return self.size // 2
 
     def _filter(self, images: Pixels) -> Pixels:
         filtered: Pixels = ndimage.median_filter(images, self.size, axes=(1, 2))
@@ -75,6 +92,10 @@ class Gaussian(Defence):
     name: ClassVar[str] = "gaussian"
 
     sigma: float = Field(default=0.6, gt=0, le=16)
+
+    @property
+    def reach(self) -> int:
+        return int(4 * self.sigma + 0.5)  # where SciPy cuts the kernel off
 
     def _filter(self, images: Pixels) -> Pixels:
         return to_bytes(self._blur(images))
@@ -93,6 +114,14 @@ class Jpeg(Defence):
 
     quality: int = Field(default=75, ge=1, le=100)
 
+    @property
+    def reach(self) -> int:
+        return self.block  # the rest of its block, and one more when colours are enlarged again
+
+    @property
+    def block(self) -> int:
+        return 16
+
     def _filter(self, images: Pixels) -> Pixels:
         return np.stack([self._through(image) for image in images]).reshape(images.shape)
 
@@ -108,6 +137,10 @@ class Repair(Defence):
     name: ClassVar[str] = "repair"
 
     above: int = Field(default=10, ge=0, le=441)
+
+    @property
+    def reach(self) -> int:
+        return 1
 
     def _filter(self, images: Pixels) -> Pixels:
         levels, nearest = isolation(images)
@@ -129,6 +162,15 @@ class Chain:
 
     def __str__(self) -> str:
         return " + ".join(map(str, self.filters))
+
+    @property
+    def reach(self) -> int | None:
+        known = [step.reach for step in self.filters if step.reach is not None]
+        return sum(known) if len(known) == len(self.filters) else None
+
+    @property
+    def block(self) -> int:
+        return math.lcm(*(step.block for step in self.filters))
 
     @property
     def backward(self) -> Callable[[Floats], Floats] | None:

@@ -20,6 +20,7 @@ _PAPERS_IMAGES, _PAPERS_IMAGENET = 500, 105
 _DE_IMAGES = {1: (12, 5), 3: (4, 1), 5: (4, 1)}
 _PIXEL_IMAGES = {1: (200, 50), 3: (50, 15), 5: (50, 15)}
 _KAGGLE_PIXELS = {"allconv": (1, 3), "nin": (1, 5), "vgg16": (1,)}
+_SHARES = {"vgg16": 0.3}  # a pixel's cone soon covers its small maps, so each query is dear
 _KAGGLE_SHARE = 0.4  # of de's images: the paper's stop rule makes even its successes long
 
 
@@ -59,8 +60,10 @@ class Experiments:
         budget = f"random:queries={rival.store.attacks[0].queries}"
         self._run(Trial(data, network, 1, "random"), model, budget, rival.info.images)
         search = "lsa:rounds=2" if self.effort.size == "tiny" else "lsa"
-        self._run(Trial(CIFAR, network, 1, "lsa"), model, search, self._images(20))
-        self._run(Trial(CIFAR, network, 1, "fgsm"), model, "fgsm:eps=16/255", self._images(500))
+        self._run(Trial(CIFAR, network, 1, "lsa"), model, search, self._images(network, 20))
+        self._run(
+            Trial(CIFAR, network, 1, "fgsm"), model, "fgsm:eps=16/255", self._images(network, 500)
+        )
 
     def on_imagenet(self, model: Model) -> None:
         trial = Trial(IMAGENET, "alexnet", 1, "de")
@@ -73,8 +76,13 @@ class Experiments:
             sizes[trial.pixels][trial.is_targeted] for sizes in (_DE_IMAGES, _PIXEL_IMAGES)
         )
         share = _KAGGLE_SHARE if trial.data == KAGGLE else 1
-        self._run(trial, model, self._de(trial), self._images(few * share))
-        self._run(trial._replace(method="pixel"), model, self._pixel(trial), self._images(many))
+        self._run(trial, model, self._de(trial), self._images(trial.network, few * share))
+        self._run(
+            trial._replace(method="pixel"),
+            model,
+            self._pixel(trial),
+            self._images(trial.network, many),
+        )
 
     def _de(self, trial: Trial) -> str:
         options = [
@@ -94,8 +102,8 @@ class Experiments:
         targets = ",target=all" * trial.is_targeted
         return f"pixel:pixels={trial.pixels}{targets}{',queries=16' * (self.effort.size == 'tiny')}"
 
-    def _images(self, default: float) -> int:
-        return self.effort.images(default, _PAPERS_IMAGES)
+    def _images(self, network: str, default: float) -> int:
+        return self.effort.images(default * _SHARES.get(network, 1), _PAPERS_IMAGES)
 
     def _run(self, trial: Trial, model: Model, attack: str, images: int) -> None:
         name = f"{trial.method}-{trial.pixels}{'-targeted' * trial.is_targeted}"
