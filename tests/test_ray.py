@@ -82,13 +82,18 @@ def test_the_command_starts_its_own_cluster_and_ships_the_users_code(tmp_path):
     assert json.loads(done.stdout)["attacks"][0]["fooled"] == 40
 
 
-def test_an_onnx_model_travels_as_its_bytes(tmp_path):
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["m.onnx", "m.pt2"])
+def test_a_model_from_a_file_travels_as_its_bytes(tmp_path, name):
     from pixelaudit.engine.cluster.parcel import pack, unpack
     from pixelaudit.engine.plan import Brief
 
-    path, images = tmp_path / "m.onnx", noise(3)
-    torch.onnx.export(small_cnn(), (torch.zeros(1, 3, 12, 12),), path, dynamo=False)
-    model = pa.load_model(path).calibrated(images[0])
+    path, images, example = tmp_path / name, noise(3), (torch.zeros(1, 3, 12, 12),)
+    if name == "m.onnx":
+        torch.onnx.export(small_cnn(), example, path, dynamo=False)
+    else:
+        torch.export.save(torch.export.export(small_cnn(), example), path)
+    model = pa.load_model(path, trust=True).calibrated(images[0])
     parcel = pack(Brief(model, images[0], []))
     path.unlink()
     assert np.array_equal(unpack(parcel, "cpu").model.logits(images), model.logits(images))

@@ -1,6 +1,8 @@
 """A `torch.export` archive, `.pt2`."""
 
-from typing import Any
+import io
+from pathlib import Path
+from typing import Any, cast
 
 import torch
 
@@ -18,8 +20,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
     require_modest_archive(path)
     try:
         program = torch.export.load(path)
-        module = program.module(check_guards=False)
-        module.validate_inputs = False  # type: ignore[assignment]
+        module = _module_of(program)
     except Exception as error:
         raise InputError(
             f"{path} is not a readable torch.export archive ({one_line(error)})"
@@ -31,7 +32,21 @@ def load(text: str, wanted: Wanted) -> Loaded:
     if any(map(_is_training, program.graph.nodes)):
         raise InputError(f"{path} was exported in training mode: export it again after .eval()")
     signature = read_signature(text, inputs[0].shape, wanted)
-    return Loaded(_Frozen(module, signature), signature.framing, layout=signature.layout)
+    return Loaded(
+        _Frozen(module, signature, path.resolve()), signature.framing, layout=signature.layout
+    )
+
+
+def _module_of(program: Any) -> torch.nn.Module:
+    module = program.module(check_guards=False)
+    module.validate_inputs = False
+    return cast(torch.nn.Module, module)
+
+
+def _rebuilt(archive: bytes, signature: Signature, state: dict[str, torch.Tensor]) -> "_Frozen":
+    frozen = _Frozen(_module_of(torch.export.load(io.BytesIO(archive))), signature, archive)
+    frozen.load_state_dict(state)
+    return frozen.to(next((tensor.device for tensor in state.values()), "cpu"))
 
 
 def _is_training(node: Any) -> bool:
@@ -43,12 +58,17 @@ def _is_training(node: Any) -> bool:
 class _Frozen(torch.nn.Module):
     """An exported graph has no modes, and its batch size may be written into it."""
 
-    def __init__(self, graph: torch.nn.Module, signature: Signature) -> None:
+    def __init__(self, graph: torch.nn.Module, signature: Signature, archive: Path | bytes) -> None:
         super().__init__()
-        self.graph, self._signature = graph, signature
+        self.graph, self._signature, self._archive = graph, signature, archive
         self._takes_any_batch = None if signature.batch else True
         for part in self.modules():
             part.training = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Its graph cannot be pickled, so it travels as its archive."""
+        archive = self._archive.read_bytes() if isinstance(self._archive, Path) else self._archive
+        return _rebuilt, (archive, self._signature, self.state_dict())
 
     def train(self, mode: bool = True) -> "_Frozen":
         return self
