@@ -11,7 +11,16 @@ from pixelaudit.cli import options as o
 from pixelaudit.cli.output import show
 from pixelaudit.core.errors import InputError
 
-app = typer.Typer(help="Run a paper's experiments, and set its figures beside ours.")
+app = typer.Typer()
+
+
+@app.callback(invoke_without_command=True)
+def _papers(context: typer.Context) -> None:
+    """Run a paper's experiments, and set its figures beside ours."""
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
 
 Out = Annotated[Path, Option(metavar="DIR", help="The same command goes on after a stop.")]
 Full = Annotated[bool, Option("--full", help="The paper's sizes. They want a GPU.")]
