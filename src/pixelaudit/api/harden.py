@@ -119,7 +119,7 @@ def harden(
         source = {**old.source, "weights": str(weights.resolve())}
         new = replace(new, source=source, typed={**old.typed, "weights": str(weights)})
     after = audit(new, out=folder / "after", **audits)  # type: ignore[arg-type]
-    first, second = (Rate(*accuracy_of(one.logits, exam)) for one in (old, new))
+    first, second = accuracy_of(old, exam), accuracy_of(new, exam)
     comparison = compare(before, after)
     after.report()
     save_weights(weights, backend.module.state_dict(), like=old.source.get("weights"))

@@ -88,9 +88,10 @@ def train(
 
     stored = trainer.network.half().float()
     model = load_model(stored, size=zoo.FRAMING.size, mean=trainer.mean, std=trainer.std)
+    accuracy = accuracy_of(model, exam)
     card = Card(
         network, classes.count, list(classes.names), trainer.mean, trainer.std, str(recipe), seed,
-        len(lessons.labels), *accuracy_of(model.raw, exam),
+        len(lessons.labels), accuracy.count, accuracy.total,
     )  # fmt: skip
     write_weights(weights, stored, card)
     checkpoint.path.unlink()

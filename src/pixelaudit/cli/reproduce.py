@@ -21,7 +21,6 @@ def _papers(context: typer.Context) -> None:
         print(context.get_help())
 
 
-
 Out = Annotated[Path, Option(metavar="DIR", help="The same command goes on after a stop.")]
 Full = Annotated[bool, Option("--full", help="The paper's sizes. They want a GPU.")]
 Tiny = Annotated[bool, Option("--tiny", help="Only to see that it works.")]

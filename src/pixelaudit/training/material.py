@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.arrays import Ints, Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
@@ -19,9 +20,11 @@ from pixelaudit.data import Dataset, open_data
 from pixelaudit.data.cifar import from_cifar
 from pixelaudit.data.dataset import UnreadableError
 from pixelaudit.data.labels import match_labels
+from pixelaudit.engine.evaluators import batch_of
+from pixelaudit.engine.verify import fastest_judge
+from pixelaudit.models import Model
 
 _FEWEST, _MOST_HELD_OUT, _MOST_BYTES, _MOST_CLASSES = 10, 5000, 8 * 2**30, 100_000
-_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -107,8 +110,6 @@ def _read(part: Part, framing: Framing, classes: Classes) -> Material:
     return Material(images, labels)
 
 
-def accuracy_of(classify: Any, material: Material) -> tuple[int, int]:
-    """How many are right, of how many."""
-    starts = range(0, len(material.labels), _BATCH)
-    answers = np.concatenate([classify(material.images[s : s + _BATCH]).argmax(1) for s in starts])
-    return int((answers == material.labels).sum()), len(answers)
+def accuracy_of(model: Model, material: Material) -> Rate:
+    judge = fastest_judge(model, material.images[0], batch_of(material.images[0], 2**15))
+    return Rate.of(np.argmax(judge.logits(list(material.images)), axis=1) == material.labels)

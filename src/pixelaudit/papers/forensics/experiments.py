@@ -18,7 +18,7 @@ from pixelaudit.report.progress import ProgressDisplay
 
 SETUPS = FAULTY, SOUND = "faulty", "sound"
 _PAPERS_IMAGES = 1000
-# Images at the default size: for the transfer of FGSM and PGD, and for all else.
+# Images at the default size: for FGSM and PGD, and for the CW attacks.
 _MANY, _FEW = 32, 8
 
 
@@ -73,7 +73,7 @@ class Experiments:
             extra = [r for r in [*LIMITS, *EXTREMES] if r and r.network == role and r not in main]
             for name, rows, count in (
                 ("steps", [row for row in main if row.eps], _MANY),
-                ("large-steps", extra, _FEW),
+                ("large-steps", extra, _MANY),
                 ("searches", [row for row in main if not row.eps], _FEW),
             ):
                 right = [i for i in self._sample(count) if not self.clean[role][i].fools(role)]
