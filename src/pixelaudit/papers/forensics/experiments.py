@@ -12,7 +12,7 @@ from pixelaudit.papers.forensics.attacker import Attacker, Change
 from pixelaudit.papers.forensics.casebook import Casebook
 from pixelaudit.papers.forensics.cases import Case
 from pixelaudit.papers.forensics.network import Network
-from pixelaudit.papers.forensics.rows import EXTREMES, LIMITS, Row, transfer_rows
+from pixelaudit.papers.forensics.rows import EXTREMES, LIMITS, VGG, Row, transfer_rows
 from pixelaudit.papers.reproduction import Effort
 from pixelaudit.report.progress import ProgressDisplay
 
@@ -20,6 +20,7 @@ SETUPS = FAULTY, SOUND = "faulty", "sound"
 _PAPERS_IMAGES = 1000
 # Images at the default size: for FGSM and PGD, and for the CW attacks.
 _MANY, _FEW = 32, 8
+_SHARES = {VGG: 0.5}  # each of its passes costs three or four of the others'
 
 
 @dataclass
@@ -76,7 +77,8 @@ class Experiments:
                 ("large-steps", extra, _MANY),
                 ("searches", [row for row in main if not row.eps], _FEW),
             ):
-                right = [i for i in self._sample(count) if not self.clean[role][i].fools(role)]
+                sample = self._sample(count * _SHARES.get(role, 1))
+                right = [i for i in sample if not self.clean[role][i].fools(role)]
                 self.cases |= {(row, setup): {} for row in rows for setup in SETUPS}
                 if right:
                     job = self.folder, self.effort.size, self.seed, self.progress
@@ -120,6 +122,6 @@ class Experiments:
                 display.advance(1)
         return {index: book.cases[index] for index in attacker.indices}
 
-    def _sample(self, default: int) -> list[int]:
+    def _sample(self, default: float) -> list[int]:
         dataset = next(iter(self.networks.values())).setup.dataset
         return dataset.sample(self.effort.images(default, _PAPERS_IMAGES), self.seed)

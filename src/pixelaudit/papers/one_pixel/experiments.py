@@ -68,7 +68,7 @@ class Experiments:
     def on_imagenet(self, model: Model) -> None:
         trial = Trial(IMAGENET, "alexnet", 1, "de")
         self._run(trial, model, self._de(trial), self.effort.images(2, _PAPERS_IMAGENET))
-        images = self.effort.images(_PAPERS_IMAGENET, _PAPERS_IMAGENET)
+        images = self.effort.images(40, _PAPERS_IMAGENET)
         self._run(trial._replace(method="pixel"), model, self._pixel(trial), images)
 
     def _both_searches(self, trial: Trial, model: Model) -> None:
