@@ -183,7 +183,7 @@ def _costs(lab: Experiments) -> Iterator[Section]:
 
     def distortion(trial: Trial) -> str:
         changes = (change for outcome in lab.attacked(trial) for change in outcome.changes)
-        return mean(np.abs(np.subtract(c.after, c.before)).mean() for c in changes)
+        return mean((np.abs(np.subtract(c.after, c.before)).mean() for c in changes), most=255)
 
     trials = settings(lab, False, pixels=1)
     for column, (title, ours) in enumerate(
