@@ -13,6 +13,7 @@ from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.audit import audit
 from pixelaudit.api.compare import Comparison, compare
 from pixelaudit.api.result import Result
+from pixelaudit.api.stepping import take_steps
 from pixelaudit.attacks import Attack, parse
 from pixelaudit.core.errors import InputError, ModelError, one_line, require_whole
 from pixelaudit.core.files import refuse_used_file, slug
@@ -21,7 +22,6 @@ from pixelaudit.engine.prepare import prepare
 from pixelaudit.models import Model, as_model
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.models.weights import require_safetensors, save_weights
-from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.tables import Grid, as_text
 from pixelaudit.training.checkpoint import Checkpoint
 from pixelaudit.training.hardener import BATCH, Hardener
@@ -113,7 +113,11 @@ def harden(
     if not checkpoint.done and (folder / "after").exists():
         raise InputError(f"{folder} is from an earlier hardening: move it, or choose another --out")
     before = audit(old, out=folder / "before", **audits)  # type: ignore[arg-type]
-    _train(checkpoint, steps, progress, f"Hardening against {attack.budget}, in {steps:,} steps.")
+    opening = f"Hardening against {attack.budget}, in {steps:,} steps."
+    try:
+        take_steps(checkpoint, steps, progress, opening)
+    except RuntimeError as error:
+        raise ModelError(f"it cannot be trained ({one_line(error)})") from error
 
     if old.source:
         source = {**old.source, "weights": str(weights.resolve())}
@@ -143,13 +147,3 @@ def _beside(model: Model) -> Path:
     if old := model.settings.get("weights"):
         return Path(old).expanduser().with_name(f"{Path(old).stem}-hardened.safetensors")
     return Path(f"{slug(Path(model.name).name) or 'model'}-hardened.safetensors")
-
-
-def _train(checkpoint: Checkpoint, steps: int, progress: bool, opening: str) -> None:
-    with ProgressDisplay(steps, progress, checkpoint.done) as display:
-        display.say(opening)
-        try:
-            for loss in checkpoint.steps():
-                display.update(checkpoint.done, remark=f"loss {loss:.2f}")
-        except RuntimeError as error:
-            raise ModelError(f"it cannot be trained ({one_line(error)})") from error

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from pixelaudit.analysis.rates import Rate
+from pixelaudit.api.stepping import take_steps
 from pixelaudit.core.errors import require_whole
 from pixelaudit.core.files import refuse_used_file
 from pixelaudit.models import load_model, zoo
 from pixelaudit.models.torch_module import device_named
 from pixelaudit.models.weights import require_safetensors
 from pixelaudit.models.zoo.card import Card, write_weights
-from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.training.checkpoint import Checkpoint
 from pixelaudit.training.material import accuracy_of, classes_of, read_both, split
 from pixelaudit.training.recipes import RECIPES
@@ -80,11 +80,8 @@ def train(
     trainer = Trainer(network, recipe, lessons, classes.count, seed, place)
     job = {"network": network, "recipe": str(recipe), "seed": seed, "images digest": lessons.digest}
     checkpoint = Checkpoint(weights, job, trainer)
-    display = ProgressDisplay(trainer.steps, progress, checkpoint.done)
-    display.say(f"Training {network} on {len(lessons.labels):,} images: {recipe}.")
-    with display:
-        for loss in checkpoint.steps():
-            display.update(checkpoint.done, remark=f"loss {loss:.2f}")
+    opening = f"Training {network} on {len(lessons.labels):,} images: {recipe}."
+    take_steps(checkpoint, trainer.steps, progress, opening)
 
     stored = trainer.network.half().float()
     model = load_model(stored, size=zoo.FRAMING.size, mean=trainer.mean, std=trainer.std)

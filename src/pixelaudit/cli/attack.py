@@ -62,13 +62,13 @@ def run(
     # What is quick to check comes before the model, which takes seconds to load.
     known = parse_attacks(attacks := attack or [STANDARD])
     require_room_for_run(folder := (out or new_folder("run")).expanduser())
-    if STANDARD in attacks:
-        known += [*standard_suite((32, 32, 3)), *standard_suite((224, 224, 3))]
-    stored = pixelaudit.open_run(folder).store.attacks if holds_run(folder) else []
-    for threshold in fail_under or ():
-        Threshold.parse(threshold).require_among(
-            [a.budget for a in known] + [a.budget for a in stored]
-        )
+    if fail_under:
+        if STANDARD in attacks:
+            known += [*standard_suite((32, 32, 3)), *standard_suite((224, 224, 3))]
+        stored = pixelaudit.open_run(folder).store.attacks if holds_run(folder) else []
+        budgets = [a.budget for a in known] + [a.budget for a in stored]
+        for threshold in fail_under:
+            Threshold.parse(threshold).require_among(budgets)
     dataset = open_data(data, labels)
     try:
         with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
