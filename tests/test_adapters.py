@@ -19,7 +19,6 @@ from toys import audit, facts, noise, probes, score, small_cnn
 import pixelaudit as pa
 from pixelaudit.core import errors
 from pixelaudit.engine.evaluators import ScoringOptions, choose_scoring
-from pixelaudit.models.runtime import scores_among
 
 IMAGES = noise(7, 4, 5)
 WEIGHTS = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
@@ -209,8 +208,60 @@ def test_a_program_exported_in_training_mode_is_refused(layer, tmp_path):
         pa.load_model(tmp_path / "net.pt2", trust=True)
 
 
-def test_an_auxiliary_head_is_not_the_answer():
-    assert scores_among("net", ["aux_logits", "output"]) == "output"
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("first", "scale"),
+    [
+        (lambda keras, x: x / 255, 255),
+        (lambda keras, x: keras.applications.mobilenet_v2.preprocess_input(x), 255),
+        (lambda keras, x: keras.applications.resnet50.preprocess_input(x), 255),
+        (lambda keras, x: keras.layers.Lambda(lambda v: v / 127.5 - 1)(x), 255),
+        (lambda keras, x: keras.layers.Normalization(mean=[120] * 3, variance=[3600] * 3)(x), 255),
+        (lambda keras, x: keras.layers.Normalization(mean=[0.5] * 3, variance=[0.06] * 3)(x), 1),
+        (lambda keras, x: 2 * x - 1, 1),
+        (lambda keras, x: keras.applications.resnet50.preprocess_input(255 * x), 1),
+    ],
+)
+def test_keras_s_own_scaling_is_found_however_it_is_spelt(keras, first, scale):
+    image, images = keras.Input((24, 20, 3)), noise(2, 24, 20)
+    net = keras.Model(image, keras_cnn(keras)(first(keras, image)))
+    expected = net.predict_on_batch(images.astype("f") * (scale / 255))
+    np.testing.assert_allclose(pa.load_model(net).raw(images), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_tuned", [True, False])
+def test_googlenet_with_the_user_s_weights_must_say_how_it_was_built(is_tuned, tmp_path):
+    net = torchvision.models.googlenet(transform_input=is_tuned, init_weights=False, num_classes=2)
+    torch.save(net.state_dict(), tmp_path / "w.pt")
+    options = {"weights": tmp_path / "w.pt", "classes": ["a", "b"], "device": "cpu"}
+    with pytest.raises(pa.InputError, match=r"googlenet\.DEFAULT or .*googlenet\.SCRATCH"):
+        pa.load_model("torchvision:googlenet", **options)
+    model = pa.load_model(
+        f"torchvision:googlenet.{'DEFAULT' if is_tuned else 'SCRATCH'}", **options
+    )
+    assert model.backend.module.transform_input == is_tuned
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"do_resize": False}, {"size": {"shortest_edge": 48}}],
+    ids=["no resize", "no crop"],
+)
+def test_a_processor_that_leaves_the_size_to_the_images(settings, tmp_path):
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])
+    net = transformers.ResNetForImageClassification(config).eval()
+    processor = transformers.BitImageProcessor(do_center_crop=False, **settings)
+    for part in (net, processor):
+        part.save_pretrained(tmp_path)
+    model, photos = (
+        pa.load_model(f"hf:{tmp_path}", device="cpu"),
+        list(map(Image.fromarray, PHOTOS)),
+    )
+    with torch.no_grad():
+        expected = net(**processor(photos[:1], return_tensors="pt")).logits
+    np.testing.assert_allclose(model.classify(PHOTOS[:1]), expected, atol=1e-4)
+    with pytest.raises(pa.InputError, match=r"different sizes.*--size"):
+        audit(model, photos)
 
 
 def test_torchvision_has_its_own_preprocessing_and_names(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """A served model: against a real MLServer, and against a mock for what servers do wrong."""
 
+import base64
 import json
 import os
 import socket
@@ -176,7 +177,7 @@ def endless(handler):
         (says(401), "set PIXELAUDIT_TOKEN"),
         (says(413), "--max-batch"),
         (says(307, Location="/elsewhere"), "HTTP 307"),
-        (says(200), "no output of floats"),
+        (says(200), "no outputs of the shapes"),
         (endless, "past the limit of 64 MiB"),
     ],
 )
@@ -207,3 +208,57 @@ def test_a_token_is_not_sent_in_the_clear(monkeypatch):
     monkeypatch.setenv("PIXELAUDIT_TOKEN", TOKEN)
     with pytest.raises(pa.InputError, match="unencrypted"):
         http_client.Client(httpx.URL("http://model.invalid"), http_client.Serving(), trust=False)
+
+
+def replying(outputs):
+    """`outputs` makes each output of a reply from the true scores."""
+
+    def do_post(handler):
+        [tensor] = json.loads(handler.rfile.read(int(handler.headers["Content-Length"])))["inputs"]
+        arrays = outputs(np.reshape(tensor["data"], tensor["shape"]).sum((2, 3)))
+        reply = [
+            {"name": name, "datatype": "FP32", "shape": a.shape, "data": a.ravel().tolist()}
+            for name, a in sorted(arrays.items())
+        ]
+        handler.answer(200, {"outputs": reply})
+
+    return do_post
+
+
+def test_a_reply_is_read_by_name_and_shape(mock, monkeypatch):
+    images = noise(6, 4, 5)
+    monkeypatch.setattr(Handler, "do_POST", replying(lambda s: {"y": s, "a": s[:, ::-1]}))
+    with pytest.raises(pa.InputError, match="--output-name"):
+        audit(mock.url, images)
+    result = audit(pa.load_model(mock.url, output_name="y"), images, attacks="corners")
+    assert facts(result.outcomes) == facts(audit(brightest, images, attacks="corners").outcomes)
+
+
+@pytest.mark.parametrize("cut", [lambda s: s[:8], lambda s: s[: max(len(s) // 3 * 2, 8)].ravel()])
+def test_a_reply_with_too_few_rows_is_never_spread_over_the_images(mock, monkeypatch, cut):
+    images = noise(3, 4, 5)
+    monkeypatch.setattr(Handler, "do_POST", replying(lambda s: {"y": cut(s)}))
+    result = audit(pa.load_model(mock.url, max_batch=30), images, attacks="random:queries=30")
+    assert [outcome.status for outcome in result.outcomes] == ["error"] * 3
+
+
+@pytest.mark.parametrize(
+    "echo",
+    [
+        lambda handler: f"bad token {TOKEN[:5]}...",
+        lambda handler: f"token ending in {TOKEN[-4:].upper()} has expired",
+        lambda handler: f"Basic {base64.b64encode(b'x' + TOKEN.encode()).decode()}",
+        lambda handler: f"no route for {handler.path}",
+    ],
+)
+def test_no_piece_of_a_token_or_of_a_key_in_the_path_is_kept(mock, echo, tmp_path, capsys):
+    np.save(tmp_path / "x.npy", noise(2, 4, 5))
+    url = mock.url.replace("/v2", "/k3y-in-path/v2")
+    mock.faults += [None] * 9 + [lambda handler: handler.answer(422, {"error": echo(handler)})] * 9
+    assert (
+        main(["run", url, str(tmp_path / "x.npy"), "-a", "corners", "--out", f"{tmp_path}/r"]) == 3
+    )
+    kept = "".join(capsys.readouterr()).encode()
+    kept += b"".join((tmp_path / "r" / name).read_bytes() for name in ("run.sqlite", "report.html"))
+    assert b"***" in kept
+    assert not any(piece in kept for piece in (b"s3cr", b"OURS", b"k3y", b"VG9rZW4", b"127.0.0.1"))

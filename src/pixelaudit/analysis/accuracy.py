@@ -1,48 +1,54 @@
-"""Accuracy under attack: the worst case for each image, over all attacks, within each budget."""
+"""Robust accuracy: the worst case for each image, over all attacks, within each budget."""
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import get_args
+from typing import TypeAlias, get_args
 
 import numpy as np
 
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.arrays import Floats, Ints
 from pixelaudit.core.budget import Budget, Norm
-from pixelaudit.store import RunReader
+from pixelaudit.store import AttackRecord, RunReader
+
+Target: TypeAlias = int | str | None  # a class, "random", or None for any wrong answer
 
 _ROUND_LENGTHS = [
     round(digits * 10.0**power, 4) for power in range(-3, 4) for digits in (1, 1.5, 2, 3, 5, 7)
 ]
-# For each image that has had all attacks of this norm: its smallest example, and the largest budget
+# For each image that has had all of these attacks: its smallest example, and the largest budget
 # that was searched. In a partial run, the fooled images alone would finish first.
 _REACH = """
 SELECT s.id, CASE WHEN s.prediction != s.label THEN 0 ELSE coalesce(smallest, 9e999) END, searched
 FROM samples s JOIN (
     SELECT sample, max(CASE WHEN status != 'error' THEN coalesce(a.pixels, a.eps, 9e999) ELSE 0 END)
         AS searched
-    FROM outcomes JOIN attacks a ON a.id = attack WHERE a.norm = ?1 GROUP BY sample
-    HAVING count(*) = (SELECT count(*) FROM attacks WHERE norm = ?1)
+    FROM outcomes JOIN attacks a ON a.id = attack WHERE a.id IN ({attacks}) GROUP BY sample
+    HAVING count(*) = {count}
 ) o ON o.sample = s.id
-LEFT JOIN (SELECT sample, min({norm}) AS smallest FROM examples GROUP BY 1) e ON e.sample = s.id
+LEFT JOIN (SELECT sample, min({norm}) AS smallest FROM examples WHERE {counted} GROUP BY 1) e
+    ON e.sample = s.id
+WHERE ?1 IS NULL OR s.label IS NOT ?1
 """
+_ON_TARGET = "(sample, prediction) IN (SELECT sample, target FROM outcomes WHERE attack IN ({}))"
+_TARGET = "SELECT target FROM outcomes WHERE attack = ? AND target IS NOT NULL LIMIT 1"
 
 
 @dataclass(frozen=True)
 class Reach:
-    """How far each image was searched in one norm, and how little it took to fool it."""
+    """How far each image was searched in one norm, and how little it took to fool it.
 
+    With a target, only the images of other classes are here, and only the target fools them.
+    """
+
+    budgets: list[Budget]  # of the attacks
     samples: Ints
     smallest: Floats
     searched: Floats
-
-    @classmethod
-    def of(cls, run: RunReader, norm: Norm) -> "Reach":
-        rows = list(run.rows(_REACH.format(norm=norm), norm))
-        samples, smallest, searched = np.array(rows, float).reshape(-1, 3).T
-        return cls(samples.astype(np.int64), smallest, searched)
+    limits: list[float]  # at which the accuracy is given
 
     def verdicts(self, limit: float) -> tuple[Ints, Ints]:
         """The images that are still right within `limit`, and those that are wrong.
@@ -57,18 +63,26 @@ class Reach:
         return Rate(len(right), len(right) + len(wrong))
 
 
-def accuracy_curves(run: RunReader) -> dict[Budget, Rate]:
-    """For each norm that an attack of the run works in, from its smallest budget up."""
+def reaches(run: RunReader) -> dict[tuple[Target, Norm], Reach]:
+    """For each target and norm that an attack of the run works in, the untargeted ones first."""
+    groups: dict[Target, dict[int, AttackRecord]] = defaultdict(dict, {None: {}})
+    for number, attack in enumerate(run.attacks, start=1):
+        groups[_target_of(run, number, attack)][number] = attack
     return {
-        Budget(norm, limit): reach.accuracy(limit)
-        for norm, reach in reaches(run).items()
-        for limit in limits_of(run, norm, reach.smallest)
+        (target, norm): _reach(run, norm, target, own)
+        for target, attacks in groups.items()
+        for norm in get_args(Norm)
+        if (own := {number: a for number, a in attacks.items() if a.norm == norm})
     }
 
 
-def reaches(run: RunReader) -> dict[Norm, Reach]:
-    used = {attack.norm for attack in run.attacks}
-    return {norm: Reach.of(run, norm) for norm in get_args(Norm) if norm in used}
+def accuracy_curves(run: RunReader) -> dict[Target, dict[Budget, Rate]]:
+    """For each norm, from its smallest budget up."""
+    curves: dict[Target, dict[Budget, Rate]] = {None: {}}
+    for (target, norm), reach in reaches(run).items():
+        curve = {Budget(norm, limit): reach.accuracy(limit) for limit in reach.limits}
+        curves.setdefault(target, {}).update(curve)
+    return curves
 
 
 def is_among(budget: Budget, searched: Iterable[Budget]) -> bool:
@@ -76,16 +90,41 @@ def is_among(budget: Budget, searched: Iterable[Budget]) -> bool:
     return not {budget, Budget(budget.norm, None)}.isdisjoint(searched)
 
 
-def was_searched(run: RunReader, budget: Budget) -> bool:
-    return is_among(budget, (attack.budget for attack in run.attacks))
+def target_name(run: RunReader, target: Target) -> str:
+    return run.info.class_name(target) if isinstance(target, int) else str(target)
 
 
-def limits_of(run: RunReader, norm: Norm, smallest: Floats) -> list[float]:
+def change_in_words(budget: Budget, target: str | None) -> str:
+    if target is None:
+        return str(budget)
+    return f"{budget}, targeted at {'a random class' if target == 'random' else target}"
+
+
+def _target_of(run: RunReader, number: int, attack: AttackRecord) -> Target:
+    """`target=all` tries every wrong class, so it is as thorough as no target."""
+    if attack.target in (None, "all"):
+        return None
+    if attack.target == "random":
+        return "random"
+    return next((target for (target,) in run.rows(_TARGET, number)), attack.target)
+
+
+def _reach(run: RunReader, norm: Norm, target: Target, attacks: dict[int, AttackRecord]) -> Reach:
+    numbers = ", ".join(map(str, attacks))
+    counted = "1" if target is None else _ON_TARGET.format(numbers)
+    query = _REACH.format(attacks=numbers, count=len(attacks), norm=norm, counted=counted)
+    rows = list(run.rows(query, target if isinstance(target, int) else None))
+    samples, smallest, searched = np.array(rows, float).reshape(-1, 3).T
+    budgets = [attack.budget for attack in attacks.values()]
+    limits = _limits(run, norm, budgets, smallest)
+    return Reach(budgets, samples.astype(np.int64), smallest, searched, limits)
+
+
+def _limits(run: RunReader, norm: Norm, budgets: list[Budget], smallest: Floats) -> list[float]:
     """Those that were asked for; after a search for the smallest change, those that it found."""
-    asked = [attack.budget.limit for attack in run.attacks if attack.norm == norm]
-    limits = {limit for limit in asked if limit is not None}
+    limits = {budget.limit for budget in budgets if budget.limit is not None}
     found = sorted({size for size in smallest.tolist() if 0 < size < math.inf})
-    if None not in asked:
+    if Budget(norm, None) not in budgets:
         return sorted(limits)
     if norm == "pixels":
         return sorted(limits | {1, *map(int, found)})

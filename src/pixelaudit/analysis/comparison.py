@@ -1,6 +1,8 @@
 """Two runs on the same images, compared image by image."""
 
+import hashlib
 import math
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -8,7 +10,7 @@ from typing import Any
 
 from scipy.special import ndtri
 
-from pixelaudit.analysis.accuracy import limits_of, reaches, was_searched
+from pixelaudit.analysis.accuracy import change_in_words, is_among, reaches, target_name
 from pixelaudit.analysis.rates import Rate, sign_test
 from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError
@@ -67,6 +69,7 @@ class Paired:
     b: str
     rows: list[Difference]
     notes: list[str]
+    a_folder_digest: str = ""  # tells runs of one name apart
 
 
 def pair_up(a: RunReader, b: RunReader) -> Paired:
@@ -74,28 +77,26 @@ def pair_up(a: RunReader, b: RunReader) -> Paired:
     right_a, right_b = ({i: r for i, _, _, r in run.rows(_JUDGED.format("0"))} for run in (a, b))
     rows = [_difference("none", ((right_a[i], right_b[j]) for i, j in partners.items()))]
     in_a, in_b = reaches(a), reaches(b)
-    for norm in (norm for norm in in_a if norm in in_b):
-        limits = {
-            *limits_of(a, norm, in_a[norm].smallest),
-            *limits_of(b, norm, in_b[norm].smallest),
-        }
-        for budget in (Budget(norm, limit) for limit in sorted(limits)):
-            if was_searched(a, budget) and was_searched(b, budget):
-                one, other = (_verdicts(*r[norm].verdicts(budget.limit or 0)) for r in (in_a, in_b))
+    for target, norm in (key for key in in_a if key in in_b):
+        sides = in_a[target, norm], in_b[target, norm]
+        aim = None if target is None else target_name(b, target)
+        for limit in sorted({*sides[0].limits, *sides[1].limits}):
+            if all(is_among(Budget(norm, limit), side.budgets) for side in sides):
+                one, other = (_verdicts(*side.verdicts(limit)) for side in sides)
                 pairs = [(one[i], other[j]) for i, j in partners.items() if i in one and j in other]
-                rows += [_difference(str(budget), pairs)] if pairs else []
+                change = change_in_words(Budget(norm, limit), aim)
+                rows += [_difference(change, pairs)] if pairs else []
     if len(rows) == 1:
         notes.append("The runs share no budget, so only clean accuracy is compared.")
     names = (f"{run.folder.name} ({run.info.model})" for run in (a, b))
-    return Paired(next(names), next(names), rows, [*notes, *_cautions(a, b, len(partners))])
+    notes += _cautions(a, b, len(partners))
+    digest = hashlib.sha256(os.fsencode(a.folder) + a.info.started.encode()).hexdigest()[:12]
+    return Paired(next(names), next(names), rows, notes, digest)
 
 
 def stored_comparisons(run: RunReader) -> list[Paired]:
     def revive(stored: list[dict[str, Any]]) -> list[Paired]:
-        return [
-            Paired(p["a"], p["b"], [Difference(**row) for row in p["rows"]], p["notes"])
-            for p in stored
-        ]
+        return [Paired(**p | {"rows": [Difference(**row) for row in p["rows"]]}) for p in stored]
 
     return run.extra(COMPARISONS, revive) or []
 

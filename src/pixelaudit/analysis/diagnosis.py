@@ -35,8 +35,9 @@ def diagnose(found: Sequence[Symptoms], budget: Budget | None, space: Space) -> 
 class _Diagnosis:
     def __init__(self, found: Sequence[Symptoms], budget: Budget | None, space: Space) -> None:
         self._all, self._budget, self._space = found, budget, space
+        # A swap of channels is undone before the pixels are counted.
         # Tools hand back the clean image where they fail, or where the model was wrong anyway.
-        self._changed = [one for one in found if one.pixels]
+        self._changed = [one for one in found if one.pixels or one.is_swapped]
 
     def findings(self) -> Iterator[Finding]:
         yield from self._unchanged()
@@ -61,7 +62,7 @@ class _Diagnosis:
         return some if len(some) >= share * len(self._changed) else []
 
     def _unchanged(self) -> Iterator[Finding]:
-        same = [one for one in self._all if not one.pixels and not one.has_nan]
+        same = [one for one in self._all if not (one.pixels or one.is_swapped or one.has_nan)]
         if len(same) >= _NEARLY_ALL * len(self._all):
             yield self._finding(
                 "unchanged",

@@ -1,4 +1,4 @@
-"""A floor for accuracy under attack, which a build can be failed on."""
+"""A floor for robust accuracy, which a build can be failed on."""
 
 import re
 from collections.abc import Sequence
@@ -8,16 +8,27 @@ from typing import cast
 
 import numpy as np
 
-from pixelaudit.analysis.accuracy import accuracy_curves, is_among, reaches
+from pixelaudit.analysis.accuracy import Target, change_in_words, is_among, reaches, target_name
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.budget import Budget, Norm
+from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.store import RunReader
 
 _FAILED = "SELECT DISTINCT sample FROM outcomes WHERE status = 'error'"
+_NAMED_TARGET = """
+SELECT o.target FROM outcomes o JOIN attacks a ON a.id = attack
+WHERE a.target = ? AND o.target IS NOT NULL LIMIT 1
+"""
 _NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
+_TARGET = re.compile(r"(?:^|,)\s*target\s*=([^:,]+)(?:,|(?=:))", re.IGNORECASE)
 _FORM = re.compile(
-    rf"(?:(pixels|linf|l2)=({_NUMBER})(?:/([1-9]\d{{0,8}}))?:)?({_NUMBER})(%?)", re.IGNORECASE
+    rf"(?:(pixels|linf|l2)=({_NUMBER})(?:/([1-9]\d{{0,8}}))?)?(?(1):|:?)({_NUMBER})(%?)",
+    re.IGNORECASE,
+)
+_ONLY_TARGETED = (
+    "a targeted attack cannot show accuracy against every wrong answer: add an attack without a "
+    "target, or name the target in the threshold, as in target=CLASS:85%"
 )
 
 
@@ -25,47 +36,81 @@ _FORM = re.compile(
 class Threshold:
     share: Fraction
     budget: Budget | None  # None for the one with the lowest accuracy
+    target: str | None = None
 
     @classmethod
     def parse(cls, given: str | float) -> "Threshold":
         """A number above 1 is a percentage, with or without its sign."""
-        if not (match := _FORM.fullmatch("".join(str(given).split()))):
+        aim = _TARGET.search(str(given))
+        if not (match := _FORM.fullmatch("".join(_TARGET.sub("", str(given), 1).split()))):
             raise InputError(
                 f"cannot read the threshold {given!r}: write 40%, 0.4, pixels=1:40%, "
-                "linf=2/255:40% or l2=0.5:40%"
+                "linf=2/255:40%, l2=0.5:40% or linf=2/255,target=cat:40%"
             )
         norm, top, bottom, number, percent = match.groups()
         share = Fraction(number) / (100 if percent or Fraction(number) > 1 else 1)
+        target = aim[1].strip() if aim and aim[1].strip() != "all" else None
         if share > 1:
             raise InputError(f"no accuracy can reach the threshold {given}")
         if norm is None:
-            return cls(share, None)
+            return cls(share, None, target)
         norm, limit = cast(Norm, norm.lower()), float(top) / int(bottom or 1)
         budget = Budget(norm, int(limit)) if norm == "pixels" else Budget.for_eps(norm, limit)
         if not budget.limit or (norm == "linf" and limit >= 1):
             raise InputError(f"the budget in {given} is 1 pixel or more, or an eps such as 8/255")
-        return cls(share, budget)
+        return cls(share, budget, target)
 
-    def require_among(self, searched: Sequence[Budget]) -> None:
-        if self.budget is not None and not is_among(self.budget, searched):
-            known = ", ".join(dict.fromkeys(str(b) for b in searched if b.limit)) or "other norms"
-            raise InputError(f"no attack searches {self.budget}, only {known}")
+    def require_among(self, attacks: Sequence[tuple[Budget, object]]) -> None:
+        """Refuses it if attacks with these budgets and targets cannot decide it."""
+        self._require_budget([budget for budget, _ in attacks])
+        is_untargeted = self.target is None
+        if not self._is_searched(
+            [b for b, aim in attacks if (aim in (None, "all")) == is_untargeted]
+        ):
+            raise InputError(_ONLY_TARGETED if is_untargeted else self._no_such_search())
 
     def shortfall(self, run: RunReader) -> str | None:
         """An image with an error is not known to be robust, so here it counts as wrong."""
-        self.require_among([attack.budget for attack in run.attacks])
+        self._require_budget([attack.budget for attack in run.attacks])
         wanted = f"{float(100 * self.share):.10g}%"
         if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
-        failed = [sample for (sample,) in run.rows(_FAILED)]
-        by_norm = reaches(run)
-        counts = {
-            b: len(np.setdiff1d(by_norm[b.norm].verdicts(b.limit or 0)[0], failed))
-            for b in ([self.budget] if self.budget else accuracy_curves(run))
+        target, failed = self._target_in(run), [sample for (sample,) in run.rows(_FAILED)]
+        rates = {
+            Budget(norm, limit): Rate(
+                len(np.setdiff1d(reach.verdicts(limit)[0], failed)),
+                run.info.images if target is None else len(reach.samples),
+            )
+            for (aim, norm), reach in reaches(run).items()
+            if aim == target and self._is_searched(reach.budgets)
+            for limit in ([self.budget.limit or 0] if self.budget else reach.limits)
         }
-        budget = min(counts, key=counts.__getitem__)
-        if Fraction(counts[budget], run.info.images) >= self.share:
+        if not rates and target is None:
+            return _ONLY_TARGETED
+        if not rates:
+            raise InputError(self._no_such_search())
+        budget, rate = min(rates.items(), key=lambda row: row[1].value or 0)
+        if rate.total and Fraction(rate.count, rate.total) >= self.share:
             return None
-        rate = Rate(counts[budget], run.info.images)
+        change = change_in_words(budget, None if target is None else target_name(run, target))
         errors = f", counting {len(failed):,} with errors as wrong" if failed else ""
-        return f"accuracy within {budget} is {rate}{errors}, below {wanted}"
+        return f"accuracy within {change} is {rate}{errors}, below {wanted}"
+
+    def _is_searched(self, budgets: Sequence[Budget]) -> bool:
+        return bool(budgets) if self.budget is None else is_among(self.budget, budgets)
+
+    def _require_budget(self, searched: Sequence[Budget]) -> None:
+        if not self._is_searched(searched):
+            known = ", ".join(dict.fromkeys(str(b) for b in searched if b.limit)) or "other norms"
+            raise InputError(f"no attack searches {self.budget}, only {known}")
+
+    def _no_such_search(self) -> str:
+        within = f" within {self.budget}" if self.budget else ""
+        return f"no attack aims at {self.target}{within}"
+
+    def _target_in(self, run: RunReader) -> Target:
+        if self.target in (None, "random"):
+            return self.target
+        for (target,) in run.rows(_NAMED_TARGET, self.target):
+            return int(target)
+        return Classes(run.info.classes, tuple(run.info.class_names)).index(str(self.target))

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
 
-from pixelaudit.analysis.accuracy import accuracy_curves
+from pixelaudit.analysis.accuracy import accuracy_curves, target_name
 from pixelaudit.analysis.masking import masking_findings
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.budget import Budget, Norm
@@ -67,6 +67,8 @@ class Summary:
     accuracy: dict[Budget, Rate]  # the images that no attack fooled within each budget
     attacks: list[AttackSummary]
     notes: list[str]
+    # The same for each target of an attack, over the images of the other classes.
+    targeted: dict[str, dict[Budget, Rate]]
 
     @property
     def is_partial(self) -> bool:
@@ -113,6 +115,11 @@ class Summary:
                 for (norm, eps), rate in self.accuracy.items()
                 if norm != "pixels"
             ],
+            "accuracy_by_target": [
+                {"target": target, "norm": norm, "limit": limit, **rate.as_dict()}
+                for target, curve in self.targeted.items()
+                for (norm, limit), rate in curve.items()
+            ],
             "attacks": [attack.as_dict() for attack in self.attacks],
             "notes": self.notes,
         }
@@ -130,7 +137,7 @@ def _summary(run: RunReader) -> Summary:
     [(errors,)] = run.rows("SELECT count(DISTINCT sample) FROM outcomes WHERE status = 'error'")
     clean = Rate(int(right), judged)
     attacks = [_attack(run, number, record) for number, record in enumerate(run.attacks, start=1)]
-    notes = [*run.info.notes, *_findings(run.info, clean, attacks)]
+    notes = [*run.info.notes, *_findings(run.info, attacks)]
     if run.info.is_partial:
         done = sum(sum(attack.statuses.values()) for attack in attacks)
         notes.insert(
@@ -140,7 +147,9 @@ def _summary(run: RunReader) -> Summary:
         )
     else:  # until then, one attack may only be ahead of another
         notes += masking_findings(run)
-    return Summary(run.info, images, errors, clean, accuracy_curves(run), attacks, notes)
+    curves = accuracy_curves(run)
+    targeted = {target_name(run, aim): curve for aim, curve in curves.items() if aim is not None}
+    return Summary(run.info, images, errors, clean, curves[None], attacks, notes, targeted)
 
 
 def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
@@ -175,15 +184,10 @@ def _median(sizes: tuple[float | None, ...]) -> float | None:
     return median(known) if known else None
 
 
-def _findings(info: RunInfo, clean: Rate, attacks: list[AttackSummary]) -> list[str]:
+def _findings(info: RunInfo, attacks: list[AttackSummary]) -> list[str]:
     notes = []
     if info.labels == "predicted":
         notes.append("No labels were given, so the model's own predictions stand in for them.")
-    elif clean.total >= 10 and clean.interval[0] <= 1 / info.classes:
-        notes.append(
-            "Clean accuracy is no better than chance. Check the size, mean, std and channel order, "
-            "and that the labels are in the model's order and count from 0."
-        )
     for summary in attacks:
         attack, reasons = summary.attack, summary.reasons
         for reason, note in _REASON_NOTES.items():

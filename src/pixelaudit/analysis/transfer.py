@@ -1,7 +1,7 @@
 """What became of one attack's examples on one other model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from pixelaudit.core.budget import Size
 from pixelaudit.store import RunReader
 
 EXTRA = "transfer"
+_EARLY = " at its first success,"
 
 
 class Trial(NamedTuple):
@@ -73,6 +74,28 @@ class Pair:
 
     def as_dict(self) -> dict[str, Any]:
         return Rate.spell_out(self)
+
+
+def named_by_size(pairs: Sequence[Pair]) -> list[Pair]:
+    """Examples that did not spend their attack's budget must not go by its name."""
+    names: dict[str, str] = {}
+    for pair in pairs:
+        if pair.stopped_early and pair.attack not in names and _EARLY not in pair.attack:
+            name = f"{pair.attack.partition(':')[0]}{_EARLY} mean {_mean_size(pair)}"
+            taken = sum(other.startswith(name) for other in names.values())
+            names[pair.attack] = f"{name} ({taken + 1})" if taken else name
+    return [
+        replace(pair, attack=names.get(pair.attack, pair.attack)) if pair.stopped_early else pair
+        for pair in pairs
+    ]
+
+
+def _mean_size(pair: Pair) -> str:
+    if "pixels=" in pair.attack:
+        return f"{pair.mean_pixels or 0:.1f} pixels"
+    if "norm=l2" in pair.attack:
+        return f"L2 {pair.mean_l2 or 0:.3f}"
+    return f"L-inf {255 * (pair.mean_linf or 0):.1f}/255"
 
 
 def stored_pairs(run: RunReader) -> list[Pair]:

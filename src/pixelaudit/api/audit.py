@@ -18,7 +18,7 @@ from pixelaudit.core.outcome import Status
 from pixelaudit.data import open_data
 from pixelaudit.engine import resume
 from pixelaudit.engine.backlog import Backlog
-from pixelaudit.engine.chance import require_better_than_chance
+from pixelaudit.engine.check import checked
 from pixelaudit.engine.cluster import Cluster
 from pixelaudit.engine.evaluators import EvaluatorChoice, Precision, ScoringOptions
 from pixelaudit.engine.failures import ModelDownError
@@ -46,6 +46,8 @@ def audit(
     seed: int = 0,
     limit: int | None = None,
     out: str | os.PathLike[str] | None = None,
+    bits: int | None = None,
+    window: tuple[float, float] | str | None = None,
     evaluator: EvaluatorChoice = "auto",
     precision: Precision = "auto",
     batch_size: int | None = None,
@@ -59,8 +61,9 @@ def audit(
     `model` comes from `load_model`, or is anything that it takes. `images` is a uint8 array
     (N, H, W, C), a tensor, PIL images, a `Dataset`, or any path that the command takes. Without
     labels, the model's own predictions stand in. `attacks="standard"` is the command's default
-    suite. `limit` takes a seeded sample across classes. Clean accuracy near chance stops the run,
-    unless `allow_chance` is set.
+    suite. `limit` takes a seeded sample across classes. `bits` or `window` gives the range of data
+    that has more than 8 bits. A model that always gives one answer, or that does not agree with
+    the labels, stops the run unless `allow_chance` is set.
 
     The run is kept in `out`; without it, only as long as the result. If `out` holds a run of the
     same job, only the work that is missing is done. `ray` is "local" or a cluster's address, where
@@ -77,23 +80,24 @@ def audit(
 
     with _reporting(folder, is_kept=scratch is None), ExitStack() as stack:
         stored = _stored_run(folder, stack)
-        dataset = open_data(images, labels)
+        dataset = open_data(images, labels, bits=bits, window=window)
         places = resume.find_places(stored, dataset, limit, seed) if stored else {}
         indices = dataset.sample(limit, seed, including=list(places.values()))
-        setup = prepare(as_model(model), dataset, indices, chosen)
+        model = resume.with_stored_names(as_model(model), stored) if stored else as_model(model)
+        setup = prepare(model, dataset, indices, chosen)
         suite = standard_suite(setup.first.shape) if STANDARD in _listed(attacks) else []
         required = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
         optional = [attack for attack in suite if str(attack) not in map(str, required)]
         wanted = distinct([*suite, *required])
         brief = Brief(setup.model, setup.first, wanted, optional, options, seed)
-        identity = {} if scratch else resume.identity_of(setup, brief)
+        identity = {} if scratch else resume.job_identity(setup, brief)
         if stored:
-            resume.require_same_job(stored, identity)
+            resume.require_same_job(stored, setup.model, identity)
             with ProgressDisplay(len(places), progress, what="stored images checked") as display:
                 resume.require_same_images(stored, setup, places, display.advance)
-        elif not allow_chance:
-            require_better_than_chance(setup, indices)
-
+            allow_chance |= bool(stored.info.arguments.get("allow_chance"))
+        if needs_check := not (stored and resume.has_had_check(stored, len(indices))):
+            setup = checked(setup, indices, allow_chance)
         executor: Executor = (
             stack.enter_context(cluster.executor(brief)) if cluster else Worker(brief)
         )
@@ -107,7 +111,8 @@ def audit(
             create_run(folder, info)
         writer = stack.enter_context(closing(RunWriter(folder)))
         records = [attack_record(a, setup, executor.outline) for a in executor.outline.attacks]
-        writer.begin(records, places, **(carried_on(stored, info, len(records)) if stored else {}))
+        news = carried_on(stored, info, len(records), needs_check) if stored else {}
+        writer.begin(records, places, **news)
         run = RunReader(folder)
         backlog = Backlog(setup, indices, executor.outline, run)
         display = ProgressDisplay(backlog.total, progress, backlog.done)

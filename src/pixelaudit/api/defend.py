@@ -3,17 +3,15 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pixelaudit.analysis.protection import EXTRA, Measure, stored_measures
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.audit import Attacks, parse_attacks
-from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result, as_result
+from pixelaudit.api.source import source_judge
 from pixelaudit.api.trial import Trial
 from pixelaudit.attacks import Attack, distinct, parse
-from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.settings import Settings
 from pixelaudit.data import open_data
@@ -22,16 +20,12 @@ from pixelaudit.defences import parse as parse_defence
 from pixelaudit.defences.detectors import Disagreement, fewest_to_fit
 from pixelaudit.engine.clean_set import CleanSet
 from pixelaudit.engine.transfer import fit_target
-from pixelaudit.engine.verify import Judge
-from pixelaudit.models import Model, as_model, load_model
-from pixelaudit.models.sources import URLS
+from pixelaudit.models import Model, as_model
 from pixelaudit.report.protection import protection_text
 from pixelaudit.store import RunReader, save_extra
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_CHECKED_IMAGES = 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +58,8 @@ def defend(
     detectors: Sequence[str | Detector] | None = None,
     attacks: Attacks | None = None,
     other: Any = None,
+    bits: int | None = None,
+    window: tuple[float, float] | str | None = None,
     limit: int = 100,
     false_positive_rate: float = 0.05,
     paper_thresholds: bool = False,
@@ -99,14 +95,15 @@ def defend(
     new = [attack for attack in chosen if not store.attacks_called(attack)]
     notes += [f"The run has no examples of {attack}, so it is only run afresh." for attack in new]
 
-    judge = _the_runs_judge(result, model, device)
+    judge = source_judge(result, model, device)
     own = judge.model
     second = None if other is None else fit_target(as_model(other), store).model
     if images is None:
         clean = CleanSet.of_run(store)
     else:
-        clean = CleanSet.of_data(open_data(images, labels), own, store.info.seed)
-    trial = Trial(store, judge, clean, chosen, limit, false_positive_rate, progress)
+        dataset = open_data(images, labels, bits=bits, window=window)
+        clean = CleanSet.of_data(dataset, own, store.info.seed)
+    trial = Trial(result, judge, clean, chosen, limit, false_positive_rate, progress)
     rows, fitted = trial.run(filters, [_detector(n, own, second, paper_thresholds) for n in names])
     protection = Protection(rows, [*notes, *trial.notes], fitted)
     protection.notes.extend(_keep(store, protection))
@@ -161,41 +158,3 @@ def _one_of_each(store: RunReader) -> list[Attack]:
         by_kind.setdefault(repr(kind), attack)
     texts = [record.text for record in store.attacks]
     return sorted(by_kind.values(), key=lambda attack: texts.index(str(attack)))
-
-
-def _the_runs_judge(result: Result, given: Any, device: str) -> Judge:
-    store = result.store
-    model = as_model(given) if given is not None else result.model or _load_again(store, device)
-    if model.defence is None:
-        model = defended(model, *store.info.model_settings.get("defences", ()))
-    if store.info.class_names and not (model.classes and model.classes.names):
-        # They came from the data or an option, and an attack's target may be one of them.
-        model = replace(model, classes=Classes(store.info.classes, tuple(store.info.class_names)))
-    judge = fit_target(model, store)
-    model = judge.model
-    query = "SELECT e.prediction, path FROM examples e ORDER BY confidence DESC LIMIT ?"
-    for prediction, path in store.rows(query, _CHECKED_IMAGES):
-        if not model.is_random and model.classify([store.picture(path)]).argmax() != prediction:
-            raise InputError(
-                f"{model.name} is not the model of this run: it answers otherwise on {path}. "
-                "Check its weights, mean and std"
-            )
-    return judge
-
-
-def _load_again(store: RunReader, device: str) -> Model:
-    options = dict(store.info.model_source)
-    source = options.pop("source", None)
-    if source is None:
-        raise InputError(
-            f"{store.folder} does not say where {store.info.model} is: give it (--model)"
-        )
-    file = Path(source.rpartition(":")[0])
-    # A run from someone else must not bring the code that is run, or say where a token goes.
-    is_own_code = file.suffix == ".py" and (
-        file.resolve() != file or file.is_relative_to(store.folder)
-    )
-    if is_own_code or source.startswith(tuple(URLS)):
-        raise InputError(f"{source} could have come with the run: to use it, give it (--model)")
-    options.pop("trust", None)  # only the user can give that
-    return load_model(source, **options, device=device)

@@ -1,6 +1,7 @@
 """`harden`: a sturdier copy of a model, and the audit that shows how much."""
 
 import copy
+import itertools
 import math
 import os
 from dataclasses import dataclass, replace
@@ -12,17 +13,19 @@ import torch
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.audit import audit
 from pixelaudit.api.compare import Comparison, compare
-from pixelaudit.api.result import Result
+from pixelaudit.api.result import Result, open_run
 from pixelaudit.api.stepping import take_steps
 from pixelaudit.attacks import Attack, parse
 from pixelaudit.core.errors import InputError, ModelError, one_line, require_whole
 from pixelaudit.core.files import refuse_used_file, slug
-from pixelaudit.engine.chance import require_better_than_chance
+from pixelaudit.data import open_data
+from pixelaudit.engine.check import checked
 from pixelaudit.engine.prepare import prepare
 from pixelaudit.models import Model, as_model
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.models.weights import require_safetensors, save_weights
 from pixelaudit.report.tables import Grid, as_text
+from pixelaudit.store.folder import holds_run
 from pixelaudit.training.checkpoint import Checkpoint
 from pixelaudit.training.hardener import BATCH, Hardener
 from pixelaudit.training.material import accuracy_of, read_both, split
@@ -79,6 +82,9 @@ def harden(
     epochs: float | None = None,
     limit: int = 500,
     seed: int = 0,
+    bits: int | None = None,
+    window: tuple[float, float] | str | None = None,
+    allow_chance: bool = False,
     progress: bool = True,
 ) -> Hardened:
     """Fine-tune a copy of a PyTorch model against a budget, and audit it before and after.
@@ -93,9 +99,9 @@ def harden(
     weights = _beside(old) if out is None else Path(out).expanduser()
     require_safetensors(weights)
     refuse_used_file(weights)
-    taught, tested = split(images, labels, test, seed)
+    taught, tested = split(images, labels, test, seed, bits=bits, window=window)
     setup = prepare(old, taught.dataset, taught.indices, [attack])
-    require_better_than_chance(setup, taught.indices)
+    checked(setup, taught.indices, allow_chance)
     old = setup.model
     lessons, exam = read_both((taught, tested), old.framing, setup.classes)
 
@@ -106,13 +112,14 @@ def harden(
     steps = math.ceil(max(per_epoch, _FEWEST_STEPS) if epochs is None else epochs * per_epoch)
     job = {"attack": str(attack), "steps": steps, "seed": seed, **old.settings, "device": None}
     job |= {"weights digest": backend.weights_digest(), "images digest": lessons.digest}
-    audits = {"images": exam.images, "labels": exam.labels, "attacks": attack, "limit": limit}
+    unseen = replace(open_data(exam.images), labels=exam.labels, has_model_indices=True)
+    audits = {"images": unseen, "attacks": attack, "limit": limit}
     audits |= {"seed": seed, "allow_chance": True, "progress": progress}
     folder = weights.with_name(f"{weights.stem}-audits")
     checkpoint = Checkpoint(weights, job, Hardener(new, attack, lessons, steps, seed))
     if not checkpoint.done and (folder / "after").exists():
         raise InputError(f"{folder} is from an earlier hardening: move it, or choose another --out")
-    before = audit(old, out=folder / "before", **audits)  # type: ignore[arg-type]
+    before = audit(old, out=_folder_for(folder / "before", attack, limit), **audits)  # type: ignore[arg-type]
     opening = f"Hardening against {attack.budget}, in {steps:,} steps."
     try:
         take_steps(checkpoint, steps, progress, opening)
@@ -129,6 +136,20 @@ def harden(
     save_weights(weights, backend.module.state_dict(), like=old.source.get("weights"))
     checkpoint.path.unlink()
     return Hardened(new, weights, (first, second), before, after, comparison)
+
+
+def _folder_for(first: Path, attack: Attack, limit: int) -> Path:
+    """A hardening that was stopped may have left the audit of another attack there."""
+    folders = (
+        first if n == 1 else first.with_name(f"{first.name}-{n}") for n in itertools.count(1)
+    )
+
+    def is_for_this_job(folder: Path) -> bool:
+        run = open_run(folder).store
+        attacks = {record.text for record in run.attacks}
+        return attacks <= {str(attack)} and run.info.arguments.get("limit") == limit
+
+    return next(folder for folder in folders if not holds_run(folder) or is_for_this_job(folder))
 
 
 def _require_fit(model: Model, attack: Attack, epochs: float | None) -> None:

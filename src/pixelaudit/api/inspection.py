@@ -68,6 +68,8 @@ def inspect(
     mean: Any = None,
     std: Any = None,
     show_in: str | None = None,
+    bits: int | None = None,
+    window: tuple[float, float] | str | None = None,
     progress: bool = False,
 ) -> Inspection:
     """Check adversarial examples from any tool against their clean images. No model is needed.
@@ -84,7 +86,8 @@ def inspect(
             raise InputError("give the space by its name or by mean and std, and not both")
         stated = normalised_space(0 if mean is None else mean, 1 if std is None else std)
     shown = space_named(show_in or stated or PIXEL)
-    return _examine(open_pairs(clean, perturbed, stated), budget, shown, progress)
+    pairs = open_pairs(clean, perturbed, stated, bits=bits, window=window)
+    return _examine(pairs, budget, shown, progress)
 
 
 def inspect_run(

@@ -10,7 +10,9 @@ import numpy as np
 from pixelaudit.attacks import Corners
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.harm import Harm
+from pixelaudit.core.text import escaped
 from pixelaudit.data import open_data
+from pixelaudit.engine.check import checked
 from pixelaudit.engine.evaluators import EvaluatorChoice, ScoringOptions
 from pixelaudit.engine.plan import Brief, make_plan
 from pixelaudit.engine.prepare import prepare
@@ -47,7 +49,7 @@ class PixelMap(Harm):
             "{label} leads by {margin:.2f} logits; one pixel overturns that at "
             "{positions_that_fool:,} of {positions:,} positions probed.\n"
             "Worst: row {row}, column {column} set to {colour} takes {drop:.2f}, towards {towards}."
-        ).format(**self.as_dict())
+        ).format(**{k: escaped(v) if isinstance(v, str) else v for k, v in self.as_dict().items()})
 
     def figure(self) -> "Figure":
         from pixelaudit.report.heatmap import draw
@@ -69,6 +71,9 @@ def pixel_map(
     *,
     stride: int | None = None,
     evaluator: EvaluatorChoice = "auto",
+    bits: int | None = None,
+    window: tuple[float, float] | str | None = None,
+    allow_chance: bool = False,
     progress: bool = True,
 ) -> PixelMap:
     """Try each corner colour at every `stride`-th row and column of one image.
@@ -76,10 +81,10 @@ def pixel_map(
     `image` is a uint8 array (H, W, C) or a path. The default stride probes up to 1,024 positions.
     """
     options = ScoringOptions(evaluator, precision="float32")
-    dataset = open_data(image)
+    dataset = open_data(image, bits=bits, window=window)
     if len(dataset) != 1:
         raise InputError(f"a map is of one image, and {dataset.source} holds {len(dataset)}")
-    setup = prepare(as_model(model), dataset, [0], [])
+    setup = checked(prepare(as_model(model), dataset, [0], []), [0], allow_chance)
     shape = setup.first.shape
     stride = default_stride(shape) if stride is None else require_whole("stride", stride)
     positions = math.prod(lattice_size(shape, stride))

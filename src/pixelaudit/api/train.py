@@ -56,6 +56,8 @@ def train(
     out: str | os.PathLike[str] | None = None,
     epochs: int | None = None,
     seed: int = 0,
+    bits: int | None = None,
+    window: tuple[float, float] | str | None = None,
     device: str = "auto",
     progress: bool = True,
 ) -> Trained:
@@ -73,7 +75,7 @@ def train(
     require_safetensors(weights)
     refuse_used_file(weights)
     place = device_named(device)
-    parts = split(images, labels, test, seed)
+    parts = split(images, labels, test, seed, bits=bits, window=window)
     classes = classes_of(parts[0].dataset)
     lessons, exam = read_both(parts, zoo.FRAMING, classes)
 

@@ -1,16 +1,26 @@
 """`transfer`: do a run's examples fool other models too?"""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pixelaudit.analysis.rates import Rate
-from pixelaudit.analysis.transfer import EXTRA, Pair, stored_pairs
+from pixelaudit.analysis.transfer import EXTRA, Pair, named_by_size, stored_pairs
 from pixelaudit.api.result import Result, as_result
+from pixelaudit.api.source import Examples, at_full_strength, source_judge, stops_early
+from pixelaudit.attacks import parse
+from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError, require_whole
-from pixelaudit.engine.transfer import fit_target, measure
+from pixelaudit.core.resize import frame
+from pixelaudit.engine.check import require_movable
+from pixelaudit.engine.transfer import fingerprint, fit_target, measure
+from pixelaudit.engine.verify import Judge
 from pixelaudit.models import Model, as_model
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.transfer import transfer_text
@@ -48,12 +58,18 @@ class Transfer:
 
 
 def transfer(
-    runs: Run | Sequence[Run], models: Any, *, batch_size: int | None = None, progress: bool = True
+    runs: Run | Sequence[Run],
+    models: Any,
+    *,
+    batch_size: int | None = None,
+    allow_chance: bool = False,
+    progress: bool = True,
 ) -> Transfer:
     """Show each run's examples, their clean images and a noise control to each model.
 
     `models` is one model, a list of them, or a dict that gives each a name. Each applies its own
-    resizing and normalisation. The figures are also kept with each run, for its report.
+    resizing and normalisation. An attack that stopped at its first success is run again at
+    full strength, if the run's own model can be had. The figures are also kept with each run.
     """
     results = list(map(as_result, _listed(runs)))
     targets = _named(models)
@@ -61,20 +77,71 @@ def transfer(
         raise InputError("transfer needs a run and a model")
     batch_size = None if batch_size is None else require_whole("batch size", batch_size)
     judges = [[fit_target(model, r.store, batch_size) for model in targets] for r in results]
-    sources = _distinct([result.info.model for result in results])
-
-    count = "SELECT count(*) FROM examples WHERE rank = 0"
-    total = sum(n for result in results for (n,) in result.store.rows(count))
+    if not allow_chance:
+        for judge in judges[0]:
+            require_movable(judge, _some_images(results[0], judge.model))
     pairs: list[Pair] = []
     notes = [
         f"{j.model.name} is random, so its rates will vary." for j in judges[0] if j.model.is_random
     ]
-    with ProgressDisplay(total, progress) as display:
-        for result, source, own in zip(results, sources, judges, strict=True):
-            found = list(measure(result.store, own, display.advance))
-            pairs += [replace(pair, source=source) for pair in found]
-            notes += _keep(result, found)
+    sources = _distinct([result.info.model for result in results])
+    for result, source, own in zip(results, sources, judges, strict=True):
+        examples, problem = _strongest_examples(result, progress)
+        found = _measure(result, examples, own, progress)
+        pairs += [replace(pair, source=source) for pair in found]
+        notes += [*problem, *_keep(result, found)]
     return Transfer(pairs, notes)
+
+
+def _some_images(result: Result, model: Model) -> list[Pixels]:
+    query = "SELECT path FROM pictures UNION SELECT clean_path FROM examples LIMIT 8"
+    images = [result.store.picture(path) for (path,) in result.store.rows(query)]
+    grey = np.full(result.info.size, 128, np.uint8)
+    return [frame(image, model.framing) for image in images or [grey]]
+
+
+def _strongest_examples(result: Result, progress: bool) -> tuple[dict[str, Examples], list[str]]:
+    """For each attack of the run, and a note if they could not be made."""
+    examples = {record.text: Examples(result, record.text) for record in result.store.attacks}
+    if not (early := list(filter(stops_early, examples))):
+        return examples, []
+    try:
+        model = source_judge(result).model
+    except InputError as error:
+        cause = re.sub(r": [^:]*\(--model\)$", "", str(error))
+        return examples, [f"No examples could be made at full strength, since {cause}."]
+    for text in early:
+        with suppress(InputError):  # an attack of the user's own cannot be read back
+            examples[text] = at_full_strength(result, parse(text), model, progress)
+    return examples, []
+
+
+def _measure(
+    result: Result, examples: dict[str, Examples], judges: list[Judge], progress: bool
+) -> list[Pair]:
+    count = "SELECT count(*) FROM examples JOIN attacks ON id = attack WHERE text = ? AND rank = 0"
+    total = sum(n for own in examples.values() for (n,) in own.result.store.rows(count, own.attack))
+    answers: list[dict[bytes, int]] = [{} for _ in judges]
+    trials = {}
+    with ProgressDisplay(total, progress) as display:
+        for text, own in examples.items():
+            [record] = (r for r in own.result.store.attacks if r.text == own.attack)
+            trials[text] = measure(own.result.store, record, judges, answers, display.advance)
+    fingerprints = [fingerprint(j.model, known) for j, known in zip(judges, answers, strict=True)]
+    pairs = [
+        Pair.of(
+            trials[text][place],
+            source=result.info.model,
+            attack=text,
+            target=judge.model.name,
+            target_settings=dict(judge.model.settings),
+            target_fingerprint=fingerprints[place],
+            stopped_early=stops_early(own.attack) and bool(trials[text][place]),
+        )
+        for text, own in examples.items()
+        for place, judge in enumerate(judges)
+    ]
+    return named_by_size(pairs)
 
 
 def _listed(given: Any) -> Sequence[Any]:
@@ -102,8 +169,14 @@ def _distinct(names: list[str]) -> list[str]:
 def _keep(result: Result, found: list[Pair]) -> list[str]:
     """Earlier figures for other targets stay. Returns a note if the run cannot be written to."""
     new = {pair.target_fingerprint for pair in found}
-    kept = [pair for pair in stored_pairs(result.store) if pair.target_fingerprint not in new]
-    taken = {pair.target for pair in kept}
+    measured = {(pair.target_fingerprint, pair.attack) for pair in found}
+
+    def is_outdated(pair: Pair) -> bool:
+        is_weak = pair.stopped_early and pair.target_fingerprint in new
+        return is_weak or (pair.target_fingerprint, pair.attack) in measured
+
+    kept = [pair for pair in stored_pairs(result.store) if not is_outdated(pair)]
+    taken = {pair.target for pair in kept if pair.target_fingerprint not in new}
     found = [
         replace(pair, target=f"{pair.target} ({pair.target_fingerprint[:6]})")
         if pair.target in taken

@@ -11,6 +11,8 @@ from pixelaudit.analysis.protection import Halves, Measure, roc_auc
 from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.audit import audit, cost_in_words
 from pixelaudit.api.defended import defended
+from pixelaudit.api.result import Result
+from pixelaudit.api.source import at_full_strength
 from pixelaudit.attacks.base import Attack, PixelAttack
 from pixelaudit.core.arrays import Ints, Pixels
 from pixelaudit.core.outcome import Outcome, Status
@@ -20,7 +22,6 @@ from pixelaudit.engine.clean_set import CleanSet
 from pixelaudit.engine.verify import Judge
 from pixelaudit.models import Model
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.store import RunReader
 
 _MOST_EXAMPLES = 2000
 _EXAMPLES = """
@@ -32,7 +33,7 @@ JOIN attacks a ON a.id = attack WHERE a.text = ? AND rank = 0 ORDER BY digest LI
 class Trial:
     def __init__(
         self,
-        run: RunReader,
+        result: Result,
         judge: Judge,
         clean: CleanSet,
         attacks: Sequence[Attack],
@@ -41,10 +42,15 @@ class Trial:
         progress: bool,
     ) -> None:
         self._judge, model = judge, judge.model
-        self._run, self._model, self._data, self._attacks = run, model, clean.data, attacks
+        self._run, self._model, self._data, self._attacks = result.store, model, clean.data, attacks
         self._limit, self._rate, self._progress = limit, false_positive_rate, progress
         self._halves = Halves(clean.digests)
-        self._stored = {a: list(run.rows(_EXAMPLES, str(a), _MOST_EXAMPLES)) for a in attacks}
+        self._digests = clean.digests
+        self._strong = {a: at_full_strength(result, a, model, progress) for a in attacks}
+        self._stored = {
+            attack: list(own.result.store.rows(_EXAMPLES, own.attack, _MOST_EXAMPLES))
+            for attack, own in self._strong.items()
+        }
         self._baseline = "no defence" if model.defence is None else f"only {model.defence}"
         self.notes: list[str] = []
 
@@ -84,7 +90,9 @@ class Trial:
         return map(self._data.read, range(len(self._data)))
 
     def _examples(self, attack: Attack) -> Iterator[Pixels]:
-        return (self._run.picture(path) for path, _, _ in self._stored[attack])
+        return map(
+            self._strong[attack].result.store.picture, (row[0] for row in self._stored[attack])
+        )
 
     def _predict(self, images: Iterable[Pixels], defence: Defence | None) -> tuple[Ints, float]:
         """The classes, and the seconds that the defence took."""
@@ -103,11 +111,18 @@ class Trial:
         for attack in self._attacks:
             restored, _ = self._predict(self._examples(attack) if defence else (), defence)
             labels = [label for _, label, _ in self._stored[attack]] if defence else []
+            # A stored example that still works is a success too, whatever the fresh search finds.
+            broken = {
+                digest
+                for (_, label, digest), answer in zip(self._stored[attack], restored, strict=False)
+                if answer != label
+                and (attack.target in (None, "all") or answer == self._aim(attack))
+            }
             yield Measure(
                 str(attack),
                 "none" if defence is None else "defence",
                 self._baseline if defence is None else str(defence),
-                *_fresh_rates(self._fresh(model, attack)),
+                *self._rates(self._fresh(model, attack), attack, broken),
                 clean_accuracy=Rate.of(right),
                 accuracy_lost=float((bare == self._data.labels).mean() - right.mean()),
                 undone=Rate.of(restored == labels) if defence else None,
@@ -141,19 +156,48 @@ class Trial:
                     row, detected=Rate.of(scores > limits[halves]), false_positives=Rate.of(flagged)
                 )
                 if isinstance(detector, IsolatedPixel) and isinstance(attack, PixelAttack):
-                    row = replace(row, fresh_success=self._evade(detector, attack))
+                    success, accuracy = self._evade(detector, attack)
+                    row = replace(row, fresh_success=success, fresh_accuracy=accuracy)
             rows.append(row)
         return rows, detector
 
-    def _evade(self, detector: IsolatedPixel, attack: PixelAttack) -> Rate:
-        """A search that keeps its pixels just under the threshold."""
+    def _evade(self, detector: IsolatedPixel, attack: PixelAttack) -> tuple[Rate, Rate]:
+        """A search that keeps its pixels just under the threshold. False alarms count as wrong."""
         hidden = attack.model_copy(update={"hide_below": detector.threshold})
-        wins = []
-        for outcome in self._fresh(self._model, hidden):
-            is_searched = outcome.status in (Status.FOOLED, Status.NOT_FOUND)
-            if is_searched and not detector.flags([self._data.read(outcome.index)])[0]:
-                wins.append(not detector.flags(e.image for e in outcome.examples).all())
-        return Rate.of(wins)
+
+        def behind_detector(outcome: Outcome) -> Outcome:
+            if outcome.status not in (Status.FOOLED, Status.NOT_FOUND):
+                return outcome
+            if detector.flags([self._data.read(outcome.index)])[0]:
+                return replace(outcome, status=Status.ALREADY_WRONG)
+            is_caught = detector.flags(example.image for example in outcome.examples).all()
+            return replace(outcome, status=Status.NOT_FOUND) if is_caught else outcome
+
+        return self._rates(map(behind_detector, self._fresh(self._model, hidden)), attack, set())
+
+    def _aim(self, attack: Attack) -> int | None:
+        assert self._model.classes is not None
+        if attack.target is None or attack.target in ("all", "random"):
+            return None
+        return self._model.classes.index(attack.target)
+
+    def _rates(
+        self, outcomes: Iterable[Outcome], attack: Attack, broken: set[str]
+    ) -> tuple[Rate, Rate]:
+        """Success, and robust accuracy. That is over the same images whatever the defence.
+
+        An image may have two searches, and the worse counts. One with an error is not robust.
+        """
+        by_status: dict[Status, set[int]] = {status: set() for status in Status}
+        assert self._data.labels is not None
+        for outcome in outcomes:
+            if self._data.labels[outcome.index] != self._aim(attack):
+                by_status[outcome.status].add(outcome.index)
+        fooled, unfound = by_status[Status.FOOLED], by_status[Status.NOT_FOUND]
+        fooled |= {index for index in unfound if self._digests[index] in broken}
+        held = unfound - fooled - by_status[Status.ERROR]
+        images = set().union(*by_status.values())
+        return Rate(len(fooled), len(fooled) + len(held)), Rate(len(held), len(images))
 
     def _fresh(self, model: Model, attack: Attack) -> Iterator[Outcome]:
         seed = self._run.info.seed
@@ -168,18 +212,7 @@ class Trial:
         )
         if errors := result.store.errors(limit=1):
             self.notes.append(
-                f"Some images were left out of {attack} on {model.name}: {errors[0][1]}."
+                f"Some searches of {attack} on {model.name} failed, and their images count as "
+                f"wrong: {errors[0][1]}."
             )
         yield from result.store.outcomes()
-
-
-def _fresh_rates(outcomes: Iterable[Outcome]) -> tuple[Rate, Rate]:
-    """Success, and accuracy. An image may have two searches, and the worse counts."""
-    by_status: dict[Status, set[int]] = {status: set() for status in Status}
-    for outcome in outcomes:
-        by_status[outcome.status].add(outcome.index)
-    fooled = by_status[Status.FOOLED]
-    held = by_status[Status.NOT_FOUND] - fooled
-    right = len(held) + len(by_status[Status.SKIPPED])
-    wrong = len(fooled) + len(by_status[Status.ALREADY_WRONG])
-    return Rate(len(fooled), len(fooled) + len(held)), Rate(right, right + wrong)

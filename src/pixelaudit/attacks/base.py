@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -77,6 +77,11 @@ class Attack(Settings):
         """The same for attacks that hand their examples on, from a smaller budget to a larger."""
         return str(self)
 
+    def at_full_strength(self) -> "Attack":
+        """The same attack, which spends its whole budget on an image that is fooled early."""
+        is_early = getattr(self, "stop", "never") != "never" and self.budget.limit is not None
+        return self.model_copy(update={"stop": "never"}) if is_early else self
+
     def check_fits(self, shape: Shape) -> None:
         """Refuse a budget that makes no sense for such images."""
 
@@ -95,9 +100,11 @@ class PixelAttack(Attack):
     """Changes a few pixels, one image at a time.
 
     With `hide_below`, no changed pixel lies further than that outside its neighbours' range.
+    With `stop="never"` it searches on after a success, and keeps the most confident example.
     """
 
     hide_below: float | None = Field(default=None, ge=0)
+    stop: Literal["success", "never"] = "success"
 
     def _spelt_out(self) -> dict[str, Any]:
         return {"pixels": self.max_pixels or "min"}
@@ -122,7 +129,7 @@ class PixelAttack(Attack):
     @property
     def stops_at_success(self) -> bool:
         """If not, the search runs until it returns, and its best success is kept."""
-        return True
+        return self.stop == "success"
 
     @property
     def ignores_scores(self) -> bool:

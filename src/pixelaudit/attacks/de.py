@@ -24,7 +24,7 @@ class DifferentialEvolution(FixedPixelAttack):
     population: int = Field(default=400, ge=4, le=100_000)
     generations: int = Field(default=100, ge=0)
     scale: float = Field(default=0.5, gt=0, le=2)
-    stop: Literal["label", "confidence", "never"] = "label"
+    stop: Literal["label", "confidence", "never"] = "label"  # type: ignore[assignment]
     target_above: float = Field(default=0.9, gt=0, lt=1)
     label_below: float = Field(default=0.05, gt=0, lt=1)
 

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import pixelaudit
 from pixelaudit.cli import options as o
-from pixelaudit.cli.output import INTERRUPTED, new_folder, present, print_summary, show
+from pixelaudit.cli.output import INTERRUPTED, new_folder, present, print_summary, say, show
 
 _ATTACK_HELP = (
     "A few pixels: pixel, pixel-grad, de, random, corners, lsa, sparse-rs. A faint change: fgsm, "
@@ -46,9 +46,9 @@ def run(
     batch_size: o.BatchSize = None,
     ray: o.Ray = None,
     workers: o.Workers = None,
-    allow_chance: Annotated[
-        bool, Option("--allow-chance", help="Go on even if clean accuracy is near chance.")
-    ] = False,
+    bits: o.Bits = None,
+    window: o.Window = None,
+    allow_chance: o.AllowChance = False,
     *,
     settings: o.ModelOptions,
 ) -> int:
@@ -66,10 +66,10 @@ def run(
         if STANDARD in attacks:
             known += [*standard_suite((32, 32, 3)), *standard_suite((224, 224, 3))]
         stored = pixelaudit.open_run(folder).store.attacks if holds_run(folder) else []
-        budgets = [a.budget for a in known] + [a.budget for a in stored]
+        searches = [(a.budget, a.target) for a in known] + [(a.budget, a.target) for a in stored]
         for threshold in fail_under:
-            Threshold.parse(threshold).require_among(budgets)
-    dataset = open_data(data, labels)
+            Threshold.parse(threshold).require_among(searches)
+    dataset = open_data(data, labels, bits=bits, window=window)
     try:
         with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
             result = audit(
@@ -80,7 +80,7 @@ def run(
     except KeyboardInterrupt:
         if holds_run(folder):
             print_summary(pixelaudit.open_run(folder), as_json)
-            print(f"Stopped. The same command with --out {folder} goes on.", file=sys.stderr)
+            say(f"Stopped. The same command with --out {folder} goes on.")
         return INTERRUPTED
     return present(result, as_json, fail_under or ())
 
@@ -96,6 +96,9 @@ def map_(
     ] = None,
     as_json: o.Json = False,
     evaluator: o.EvaluatorName = "auto",
+    bits: o.Bits = None,
+    window: o.Window = None,
+    allow_chance: o.AllowChance = False,
     *,
     settings: o.ModelOptions,
 ) -> None:
@@ -104,10 +107,16 @@ def map_(
     from pixelaudit.store import refuse_used_folder
 
     refuse_used_folder(folder := out or new_folder("map"))
-    dataset = open_data(image)
+    dataset = open_data(image, bits=bits, window=window)
     with redirect_stdout(sys.stderr):
         loaded = settings.load(model)
-        harm = pixelaudit.pixel_map(loaded, dataset, stride=stride, evaluator=cast(Any, evaluator))
+        harm = pixelaudit.pixel_map(
+            loaded,
+            dataset,
+            stride=stride,
+            evaluator=cast(Any, evaluator),
+            allow_chance=allow_chance,
+        )
     picture = harm.save(folder)
     show({"picture": str(picture), **harm.as_dict()}, lambda _: f"{harm}\nMap: {picture}", as_json)
 

@@ -30,12 +30,15 @@ def train(
     epochs: Annotated[int | None, Option(metavar="N", help="Default: the recipe's.")] = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",
+    bits: o.Bits = None,
+    window: o.Window = None,
     as_json: o.Json = False,
 ) -> None:
     """Train one of the one-pixel paper's networks. The same command goes on after a stop."""
     trained = pixelaudit.train(
-        network, data, labels, test=test, out=out, epochs=epochs, seed=seed, device=device
-    )
+        network, data, labels, test=test, out=out, epochs=epochs, seed=seed, device=device,
+        bits=bits, window=window,
+    )  # fmt: skip
     show(trained.as_dict(), lambda _: str(trained), as_json)
 
 
@@ -57,6 +60,9 @@ def harden(
     ] = None,
     limit: Annotated[int, Option(metavar="N", help="Images for each audit.")] = 500,
     seed: o.Seed = 0,
+    bits: o.Bits = None,
+    window: o.Window = None,
+    allow_chance: o.AllowChance = False,
     as_json: o.Json = False,
     *,
     settings: o.ModelOptions,
@@ -65,6 +71,6 @@ def harden(
     with redirect_stdout(sys.stderr):
         hardened = pixelaudit.harden(
             settings.load(model), data, labels, attack, test=test, out=out, epochs=epochs,
-            limit=limit, seed=seed,
+            limit=limit, seed=seed, bits=bits, window=window, allow_chance=allow_chance,
         )  # fmt: skip
     show(hardened.as_dict(), hardened.text, as_json)

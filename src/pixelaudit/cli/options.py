@@ -46,7 +46,15 @@ Out = Annotated[
 ]
 Labels = Annotated[
     str | None,
-    Option(metavar="FILE", help="A folder's CSV or TSV, an .npy, or a Parquet column's name."),
+    Option(metavar="FILE", help="A CSV or TSV, TABLE:COLUMN, a column's name, or an .npy."),
+]
+Bits = Annotated[int | None, Option(metavar="N", help="The depth of data with more than 8 bits.")]
+Window = Annotated[
+    str | None, Option(metavar="LOW,HIGH", help="The values that become black and white.")
+]
+AllowChance = Annotated[
+    bool,
+    Option("--allow-chance", help="Go on even if the model gives one answer, or is near chance."),
 ]
 Seed = Annotated[int, Option(metavar="N", help="Fixes every random choice.")]
 Device = Annotated[str, _speed_option("auto|cpu|cuda", "Where the model runs.")]
@@ -55,7 +63,7 @@ FailUnder = Annotated[
     Option(
         metavar="[BUDGET:]SHARE",
         help="Exit with status 1 if accuracy under attack is lower: 40%, pixels=1:40%, "
-        "linf=2/255:40% or l2=0.5:40%. May be repeated.",
+        "linf=2/255:40%, l2=0.5:40% or, for a targeted attack, target=cat:40%. May be repeated.",
     ),
 ]
 Ray = Annotated[str | None, _speed_option("local|ADDRESS", "Share the work among Ray's workers.")]
@@ -94,7 +102,11 @@ class ModelOptions:
     ] = None
     output: Annotated[
         str | None,
-        _model_option("KIND", "logits, log-probabilities or probabilities. Default: detected."),
+        _model_option("KIND", "logits, log-probabilities, probabilities or sigmoids."),
+    ] = None
+    output_name: Annotated[
+        str | None,
+        _model_option("NAME", "Which of several outputs has the scores: a name or place."),
     ] = None
     defence: Annotated[
         list[str] | None,

@@ -10,11 +10,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.text import escaped, escaped_lines
 
 if TYPE_CHECKING:
     from pixelaudit.api.result import Result
 
-BELOW_THRESHOLD, BAD_INPUT, SOME_ERRORS, INTERRUPTED = 1, 2, 3, 130
+BELOW_THRESHOLD, BAD_INPUT, SOME_ERRORS, INTERNAL_ERROR = 1, 2, 3, 4
+INTERRUPTED, READER_LEFT = 130, 141
+
+
+class ReaderLeftError(Exception):
+    """Stdout was closed, as by `head`. Typer would end a broken pipe with status 1."""
+
+
+def say(line: str) -> None:
+    """A line on stderr, which may hold any name of the user's."""
+    print(escaped(line), file=sys.stderr)
 
 
 def new_folder(kind: str) -> Path:
@@ -25,7 +36,13 @@ def new_folder(kind: str) -> Path:
 
 def show(facts: dict[str, Any], text_at_width: Callable[[int], str], as_json: bool) -> None:
     width = shutil.get_terminal_size((120, 24)).columns
-    print(json.dumps(facts) if as_json else text_at_width(width))
+    text = json.dumps(facts) if as_json else escaped_lines(text_at_width(width))
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        raise ReaderLeftError from None
+    except OSError as error:
+        raise InputError(f"cannot write the result to stdout ({error.strerror})") from error
 
 
 def present(result: "Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:
@@ -34,7 +51,7 @@ def present(result: "Result", as_json: bool, thresholds: Sequence[str] = ()) -> 
         result.report()
     except InputError:  # on a full disk or a read-only one, the figures can still be had
         if (status := print_summary(result, as_json, thresholds)) or thresholds:
-            print(f"The report could not be written in {result.folder}.", file=sys.stderr)
+            say(f"The report could not be written in {result.folder}.")
             return status
         raise
     return print_summary(result, as_json, thresholds)
@@ -46,19 +63,19 @@ def print_summary(result: "Result", as_json: bool, thresholds: Sequence[str] = (
 
     page, summary = result.folder / REPORT, result.summary()
     for name, reason in result.store.errors(limit=10):
-        print(f"error in {name}: {reason}", file=sys.stderr)
+        say(f"error in {name}: {reason}")
     shortfalls = result.shortfalls(*thresholds)
     facts = {"run": str(result.folder), "report": str(page), **summary.as_dict()}
     facts |= {"shortfalls": shortfalls} if thresholds else {}
     show(facts, lambda width: f"{summary_text(summary, width)}\nReport: {page}", as_json)
     for shortfall in shortfalls:
-        print(f"failed: {shortfall}", file=sys.stderr)
+        say(f"failed: {shortfall}")
     return BELOW_THRESHOLD if shortfalls else SOME_ERRORS if summary.errors else 0
 
 
 def refresh_report(result: "Result") -> None:
     """For figures that are already printed, so a folder that cannot be written to is no error."""
     try:
-        print(f"Report: {result.report()}", file=sys.stderr)
+        say(f"Report: {result.report()}")
     except InputError as error:
-        print(error, file=sys.stderr)
+        say(str(error))

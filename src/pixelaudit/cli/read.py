@@ -33,4 +33,5 @@ def export(
     force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Write a row for each of a run's outcomes."""
-    print(pixelaudit.open_run(run).export(file, overwrite=force))
+    written = pixelaudit.open_run(run).export(file, overwrite=force)
+    show({}, lambda _: str(written), as_json=False)

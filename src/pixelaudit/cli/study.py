@@ -28,6 +28,7 @@ def transfer(
     ],
     as_json: o.Json = False,
     batch_size: o.BatchSize = None,
+    allow_chance: o.AllowChance = False,
     *,
     settings: o.ModelOptions,
 ) -> None:
@@ -39,7 +40,9 @@ def transfer(
     if not (sources := [item for item in rest if item not in folders]):
         raise InputError("name a model after the runs")
     with redirect_stdout(sys.stderr):
-        found = pixelaudit.transfer(runs, settings.load_all(sources), batch_size=batch_size)
+        found = pixelaudit.transfer(
+            runs, settings.load_all(sources), batch_size=batch_size, allow_chance=allow_chance
+        )
     show(found.as_dict(), partial(transfer_text, found.pairs, found.notes), as_json)
     for result in runs:
         refresh_report(result)
@@ -71,6 +74,8 @@ def inspect(
     attack: Annotated[
         str | None, Option("--attack", "-a", metavar="NAME", help="For a run: only this attack.")
     ] = None,
+    bits: o.Bits = None,
+    window: o.Window = None,
     out: o.Out = None,
     as_json: o.Json = False,
 ) -> None:
@@ -89,6 +94,7 @@ def inspect(
         found = pixelaudit.inspect(
             clean, perturbed, eps=eps, norm=norm, pixels=pixels, space=space, show_in=show_in,
             mean=o.numbers_in("--mean", mean), std=o.numbers_in("--std", std), progress=True,
+            bits=bits, window=window,
         )  # fmt: skip
     plots = found.save(folder)
     text = found.text
@@ -109,6 +115,8 @@ def defend(
     labels: Annotated[
         str | None, Option(metavar="FILE", help="Those of --data, as for run.")
     ] = None,
+    bits: o.Bits = None,
+    window: o.Window = None,
     other: Annotated[
         str | None,
         Option(metavar="MODEL", help="A second architecture, for the disagreement detector."),
@@ -155,6 +163,8 @@ def defend(
             detectors=None if is_all else detector or [],
             attacks=attack,
             other=other,
+            bits=bits,
+            window=window,
             limit=limit,
             false_positive_rate=false_positive_rate,
             paper_thresholds=paper_thresholds,

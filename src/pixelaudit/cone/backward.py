@@ -120,9 +120,8 @@ def before_squashing(graph: Graph) -> Graph | None:
     last = graph.output
     while last.name in _KEEPS_ORDER or _is_complement_pair(last):
         last = last.inputs[-1]
-    classes = last.shape[1] if len(last.shape) > 1 else 1
     is_softmax = last.name in _SQUASHES and last.args["dim"] % len(last.shape) == 1
-    if is_softmax or (last.name == "sigmoid" and classes == 1):
+    if is_softmax or last.name == "sigmoid":
         return replace(graph, output=last.first)
     return None
 

@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Slope, SlopeAt
 from pixelaudit.core.edits import apply_edit
 from pixelaudit.core.filter import Filter
-from pixelaudit.core.goal import Goal
+from pixelaudit.core.goal import TIE, Goal
 from pixelaudit.core.room import Room
-from pixelaudit.models.outputs import OutputKind
+from pixelaudit.models import Model
+from pixelaudit.models.scores import OutputKind
 from pixelaudit.models.torch_module import TorchBackend, to_numpy
 
 
@@ -34,8 +35,11 @@ class Aims(NamedTuple):
         return cls(own.to(device), side.to(device), (torch.arange(classes) != own).to(device))
 
     def margin(self, logits: Tensor) -> Tensor:
+        """Below zero exactly where the goal is reached, as with `Goal.margin`."""
         others = logits.scatter(1, self.own, -math.inf)
-        return (logits.gather(1, self.own)[:, 0] - others.amax(1)) * self.side
+        margin = (logits.gather(1, self.own)[:, 0] - others.amax(1)) * self.side
+        is_reached = (logits.argmax(1) == self.own[:, 0]) == (self.side < 0)
+        return margin.where((margin != 0) | ~is_reached, -TIE)
 
     def loss(self, logits: Tensor, soft: bool) -> Tensor:
         """As log-odds, cross-entropy has the same direction of descent, and never saturates."""
@@ -122,14 +126,35 @@ class Gradients:
         return answers
 
 
+@torch.inference_mode(False)
+def margin_slopes(model: Model, images: Pixels, goal: Goal) -> Floats:
+    """Through the module as it is."""
+    backend, count = model.backend, len(images)
+    assert isinstance(backend, TorchBackend)
+    assert model.classes is not None
+    plain = Gradients(
+        lambda x: backend.forward(x.contiguous()),
+        model.output or "logits",
+        backend,
+        count,
+        model.smallest_batch,
+    )
+    asks = [(image, SlopeAt({}, goal)) for image in images]
+    slopes = [slope.gradient for slope in plain.slopes(asks, model.classes.count)]
+    return np.stack(slopes).reshape(images.shape)
+
+
 def as_logits(raw: Tensor, kind: OutputKind) -> Tensor:
     """`outputs.to_logits`, for autograd."""
     single = raw.shape[1] == 1
     if kind == "logits" or (kind == "log-probabilities" and not single):
         return (functional.pad(raw, (1, 0)) if single else raw).clamp_min(-1e30)
     raw = raw.exp() if kind == "log-probabilities" else raw
-    probabilities = torch.cat([1 - raw, raw], 1) if single else raw
-    return probabilities.clamp_min(torch.finfo(raw.dtype).tiny).log()  # 1 / tiny is finite
+    limits = torch.finfo(raw.dtype)
+    logits = raw.clamp_min(limits.tiny).log()  # 1 / tiny is finite
+    if single or kind == "sigmoids":
+        logits = logits - (1 - raw).clamp_min(limits.eps / 4).log()
+    return functional.pad(logits, (1, 0)) if single else logits
 
 
 def _filtered(pixels: Tensor, defence: Filter) -> Tensor:

@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import Framing
 
 
@@ -11,11 +12,18 @@ def frame(pixels: Pixels, framing: Framing) -> Pixels:
     """An image that is already the right size keeps its pixels, so a saved example stays one."""
     size = framing.size or pixels.shape[:2]
     channels = framing.channels or pixels.shape[2]
-    if pixels.shape == (*size, channels):
+    needs_resizer = framing.resizer is not None and pixels.shape[:2] != framing.size
+    if pixels.shape == (*size, channels) and not needs_resizer:
         return pixels
     image = as_pil(pixels).convert("L" if channels == 1 else "RGB")
-    if pixels.shape[:2] != size and framing.resizer is not None:
-        return np.atleast_3d(framing.resizer(image))
+    if framing.resizer is not None and needs_resizer:
+        resized: Pixels = np.atleast_3d(framing.resizer(image))
+        if framing.size not in (None, resized.shape[:2]):
+            raise InputError(
+                "the model's own preprocessing gives images of different sizes, {}x{} and {}x{}, "
+                "and a run has one size: give it with --size".format(*size, *resized.shape[:2])
+            )
+        return resized
     if pixels.shape[:2] != size:
         image = _resize_and_crop(image, size[1], size[0], framing)
     return np.atleast_3d(np.array(image))

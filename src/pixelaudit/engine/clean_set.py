@@ -30,7 +30,7 @@ class CleanSet:
             raise InputError(f"{run.folder} kept no sample of its clean images: give them (--data)")
         names, labels, digests, paths = map(list, zip(*rows, strict=True))
         data = Dataset(run.info.data, names, lambda i: run.picture(paths[i]), run.info.size[2])
-        return cls(replace(data, labels=np.array(labels)), digests)
+        return cls(replace(data, labels=np.array(labels), has_model_indices=True), digests)
 
     @classmethod
     def of_data(cls, dataset: Dataset, model: Model, seed: int) -> "CleanSet":
@@ -51,5 +51,6 @@ class CleanSet:
             lambda i: frame(dataset.read(indices[i]), framing),
             framing.channels or 3,
             own,
+            has_model_indices=True,
         )
         return cls(data, list(digests.values()))

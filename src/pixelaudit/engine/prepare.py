@@ -1,10 +1,11 @@
 """Fits a model, data and attacks together, and refuses what cannot work before anything starts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from pixelaudit.attacks.base import Attack
-from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import parse_size
@@ -12,6 +13,7 @@ from pixelaudit.core.resize import frame
 from pixelaudit.data.dataset import Dataset, UnreadableError
 from pixelaudit.data.labels import LabelOf, match_labels
 from pixelaudit.models import Model
+from pixelaudit.models.calibration import calibrate
 
 _MEASURED = 256
 
@@ -24,15 +26,18 @@ class Setup:
     label_of: LabelOf | None
     first: Pixels  # an image as the model gets it
     notes: list[str]
+    clean_logits: Mapping[int, Floats] = field(default_factory=dict)  # known so far, by image
 
 
 def prepare(
     model: Model, dataset: Dataset, indices: Sequence[int], attacks: Sequence[Attack]
 ) -> Setup:
     original = _first_readable(dataset, indices)
-    if model.framing.size is None:
+    has_size = model.framing.size is not None
+    spread = [*indices[:8], *indices[:: len(indices) // _MEASURED + 1]]
+    if not has_size and model.framing.resizer is None:
         # Any one image's size would be an arbitrary choice, and the result would hang on it.
-        sizes = dataset.two_sizes([*indices[:8], *indices[:: len(indices) // _MEASURED + 1]])
+        sizes = dataset.two_sizes(spread)
         if len(sizes) > 1:
             found = " and ".join(f"{name} is {h}x{w}" for (h, w), name in sizes.items())
             raise InputError(f"the images differ in size ({found}): give the model's with --size")
@@ -40,8 +45,13 @@ def prepare(
     model = calibrate(model, original, dataset.channels)
     assert model.classes is not None
     label_of, classes, notes = match_labels(dataset, model.classes)
+    if label_of is None and model.doubt:
+        raise InputError(f"without labels, {model.name} cannot be audited: {model.doubt}")
     first = frame(original, model.framing)
-
+    if model.framing.resizer is not None and not has_size:
+        for index in spread[:16]:  # refuses a second size before any work is done
+            with suppress(UnreadableError):
+                frame(dataset.read(index), model.framing)
     height, width, channels = first.shape
     if first.shape[:2] != original.shape[:2]:
         notes.append(f"Images were resized to {height}x{width}, where their pixels are counted.")
@@ -49,9 +59,11 @@ def prepare(
         notes.append("The model takes one channel, so colour images were made grey.")
     if model.is_random:
         notes.append(
-            "The model is random: it gives different scores for the same image, "
-            "so searches are misled and examples may not hold."
+            "The model is random: it gives different scores for the same image. Its answer is the "
+            "commonest of 20, and an example must fool it in 18 of 20 tries."
         )
+    if model.asks_alone:
+        notes.append("The model's scores depend on the batch, so each image is shown to it alone.")
     if model.returns_nan:
         notes.append("The model returns NaN for black, white or noise, so some searches may fail.")
     for attack in attacks:
@@ -83,15 +95,3 @@ def _first_readable(dataset: Dataset, indices: Sequence[int]) -> Pixels:
         except UnreadableError as error:
             problem = problem or f"{dataset.names[index]} is {error}"
     raise InputError(f"no image in {dataset.source} can be read: {problem}")
-
-
-def calibrate(model: Model, image: Pixels, likely_channels: int) -> Model:
-    """A model that does not say whether it is grey or colour is offered both."""
-    stated = model.framing.channels
-    failures = []
-    for channels in [stated] if stated else [likely_channels, 4 - likely_channels]:
-        try:
-            return model.calibrated(frame(image, replace(model.framing, channels=channels)))
-        except InputError as error:
-            failures.append(error)
-    raise failures[0]

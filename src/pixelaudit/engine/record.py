@@ -6,6 +6,7 @@ from typing import Any
 
 from pixelaudit import __version__
 from pixelaudit.attacks.base import Attack, PixelAttack
+from pixelaudit.engine.check import OVERRIDDEN
 from pixelaudit.engine.plan import Outline
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
@@ -52,7 +53,7 @@ def run_info(setup: Setup, outline: Outline, options: dict[str, Any], **given: A
     )
 
 
-def carried_on(run: RunReader, now: RunInfo, attacks: int) -> dict[str, Any]:
+def carried_on(run: RunReader, now: RunInfo, attacks: int, was_checked: bool) -> dict[str, Any]:
     """The info of a run that goes on. Its figures rest on both commands, so both count."""
     then = run.info
     history = [note for note in then.notes if note.startswith(_PART)]
@@ -63,7 +64,14 @@ def carried_on(run: RunReader, now: RunInfo, attacks: int) -> dict[str, Any]:
             f"{_PART} was added at {now.started}. Tables of transfer, pixels, defences and "
             "comparisons that were made before then leave it out."
         )
+    history += [note for note in then.notes if note.startswith(OVERRIDDEN) and not was_checked]
+    # A model or data that is given in memory this time is still where the run says it is.
+    model = now.arguments["model"] or then.arguments.get("model") or {}
+    if model and not model.get("classes"):
+        model = model | {"classes": then.arguments.get("model", {}).get("classes")}
     return vars(now) | {
+        "model_source": now.model_source or then.model_source,
+        "arguments": then.arguments | now.arguments | {"model": model},
         "started": then.started,
         "spent": then.spent,
         "precision": then.precision if now.precision == "float32" else now.precision,

@@ -1,82 +1,63 @@
 """Whether a command goes on with the run in its folder, and from where."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from pixelaudit.attacks import Attack, parse
-from pixelaudit.core.differences import differences
-from pixelaudit.core.errors import InputError, ModelError
-from pixelaudit.core.goal import UNDERFLOW_DEPTH, softmax
+from pixelaudit.core.classes import Classes
+from pixelaudit.core.errors import InputError
 from pixelaudit.core.streams import image_digest
 from pixelaudit.data import Dataset
+from pixelaudit.engine.identity import (
+    OTHER_SCORES,
+    answers_as_stored,
+    changes,
+    first_example_that_differs,
+    identity_of,
+)
 from pixelaudit.engine.plan import Brief
 from pixelaudit.engine.prepare import Setup
-from pixelaudit.engine.probes import cloudy_image
 from pixelaudit.engine.subjects import read_item
+from pixelaudit.models import Model
 from pixelaudit.store import RunReader
 
-# These say where the model is, and not what it computes.
-_PLACES = ("device", "weights")
-# Of the largest logit. Another machine's rounding stays well within it.
-_TOLERANCE = 2e-3
 _JUDGED = """
 SELECT id, name, label, digest, prediction, confidence FROM samples
 WHERE digest IS NOT NULL ORDER BY id
 """
-_SCORED_AGAIN, _CONFIDENCE_TOLERANCE = 8, 0.02
-_OTHER_SCORES = "a model that gives other scores (other weights, preprocessing or code)"
+_SCORED_AGAIN = 8
 
 
-def identity_of(setup: Setup, brief: Brief) -> dict[str, Any]:
+def job_identity(setup: Setup, brief: Brief) -> dict[str, Any]:
     """All that a run's outcomes depend on, besides its images and attacks."""
-    model, names = setup.model, repr(setup.classes.names).encode("utf-8", "backslashreplace")
-    weights_digest: Callable[[], str | None] = getattr(
-        model.backend, "weights_digest", lambda: None
-    )
-    return {
-        "weights digest": weights_digest(),
-        **{name: value for name, value in model.settings.items() if name not in _PLACES},
-        "size": "x".join(map(str, setup.first.shape)),
-        "resizing digest": repr(model.framing),
-        "classes": setup.classes.count,
-        "class names digest": hashlib.sha256(names).hexdigest() if setup.classes.names else None,
-        "output": model.output,
+    return identity_of(setup.model) | {
         "labels": "predicted" if setup.label_of is None else "given",
         "seed": brief.seed,
         "evaluator": brief.options.evaluator,
         "precision": brief.options.precision,
-        "scores": None if model.is_random else _scores(setup),
     }
 
 
-def _scores(setup: Setup) -> list[float]:
-    """For two synthetic images. They show a change in code, or in weights that cannot be seen."""
-    rng, shape = np.random.default_rng(0), setup.first.shape
-    images = [cloudy_image(shape, rng), rng.integers(256, size=shape, dtype=np.uint8)]
-    logits = np.nan_to_num(setup.model.logits(np.stack(images)), posinf=0, neginf=0)
-    scores: list[float] = (
-        logits.clip(logits.max(1, keepdims=True) - UNDERFLOW_DEPTH).ravel().tolist()
-    )
-    return scores
-
-
-def require_same_job(run: RunReader, identity: Mapping[str, Any]) -> None:
-    then, now = dict(run.info.identity), dict(identity)
-    old, new = then.pop("scores"), now.pop("scores")
-    if now["size"] != then["size"]:
-        del then["resizing digest"], now["resizing digest"]
-    if None in (then["class names digest"], now["class names digest"]):
-        del then["class names digest"], now["class names digest"]
-    changed = differences(then, now)
-    if not changed and old and new and not np.allclose(old, new, 0, _TOLERANCE * np.abs(old).max()):
-        changed = [_OTHER_SCORES]
+def require_same_job(run: RunReader, model: Model, identity: Mapping[str, Any]) -> None:
+    changed = changes(run.info.identity, identity)
+    if not changed and first_example_that_differs(model, run):
+        changed = [OTHER_SCORES]
     if changed:
         raise _refusal(run, f"was begun with {', '.join(changed)}")
+
+
+def has_had_check(run: RunReader, images: int) -> bool:
+    """Whether it is finished, and passed the present check on these very images."""
+    return "code" in run.info.identity and not run.info.is_partial and images == run.info.images
+
+
+def with_stored_names(model: Model, run: RunReader) -> Model:
+    """The run's class names may have come from an option or from the data."""
+    if not run.info.class_names or (model.classes and model.classes.names):
+        return model
+    return replace(model, classes=Classes(run.info.classes, tuple(run.info.class_names)))
 
 
 def stored_attacks(run: RunReader, given: Sequence[Attack]) -> list[Attack]:
@@ -115,11 +96,9 @@ def require_same_images(
             raise _refusal(run, f"was begun with other image content, first in image {name}")
         if item.sample.label not in (None, label):
             raise _refusal(run, f"was begun with other labels, first for image {name}")
-        if turn % step == 0 and item.clean is not None and not setup.model.is_random:
-            with suppress(ModelError):
-                now = softmax(setup.model.logits(item.clean[None])[0])[prediction]
-                if abs(now - confidence) > _CONFIDENCE_TOLERANCE:
-                    raise _refusal(run, f"was begun with {_OTHER_SCORES}")
+        image = item.clean if turn % step == 0 else None
+        if image is not None and not answers_as_stored(setup.model, image, prediction, confidence):
+            raise _refusal(run, f"was begun with {OTHER_SCORES}")
         advance(1)
 
 

@@ -6,10 +6,10 @@ from pixelaudit.cone.graph import UnsupportedError
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Evaluator, Request
 from pixelaudit.core.edits import Candidates
-from pixelaudit.core.goal import UNDERFLOW_DEPTH, Goal
+from pixelaudit.core.goal import Goal, disagreement
 from pixelaudit.models import Model
 
-_TOLERANCE = 2e-4  # of the largest logit
+TOLERANCE = 2e-4  # of the largest logit
 
 
 class SelfCheck:
@@ -32,16 +32,11 @@ class SelfCheck:
             evaluator.score([Request(0, image, self._expected[0], ask, Goal(0))])[0]
             for ask in self._asks
         ]
-        error = _largest_error(np.concatenate(found), self._expected)
+        error = disagreement(np.concatenate(found), self._expected)
         if not agrees(np.concatenate(found), self._expected):
             raise UnsupportedError(f"its {name} differed from the model by {error:.1e} at start-up")
         return f"within {error:.0e} of the model at start-up"
 
 
 def agrees(found: Floats, expected: Floats) -> bool:
-    return _largest_error(found, expected) <= _TOLERANCE * _largest_error(expected * 0, expected)
-
-
-def _largest_error(found: Floats, expected: Floats) -> float:
-    is_negligible = expected < expected.max(axis=1, keepdims=True) - UNDERFLOW_DEPTH
-    return float(np.abs(found - expected)[~is_negligible].max())
+    return disagreement(found, expected) <= TOLERANCE

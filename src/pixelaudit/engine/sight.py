@@ -16,7 +16,7 @@ from pixelaudit.cone.graph import Graph
 from pixelaudit.cone.network import natural_batch
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import one_line
-from pixelaudit.core.goal import Goal
+from pixelaudit.core.goal import Goal, softmax
 from pixelaudit.engine.cohort import Eye
 from pixelaudit.engine.evaluators import ScoringOptions, batch_of
 from pixelaudit.engine.probes import probe_pair
@@ -144,11 +144,14 @@ class _Probes:
 
         They differ where the model stops its gradient, or defines one for a step that has none.
         """
-        if self._model.output == "logits":
+        if self._model.output == "sigmoids":
+            odds = fast.logits, torch.from_numpy(self._logits)
+            is_same = np.allclose(*(to_numpy(o.sigmoid()) for o in odds), rtol=1e-2, atol=1e-6)
+        elif self._model.output == "logits":
             is_same = agrees(to_numpy(fast.logits), self._logits)
         else:
             found = to_numpy(fast.logits.softmax(1))
-            is_same = np.allclose(found, np.exp(self._logits), rtol=1e-2, atol=1e-6)
+            is_same = np.allclose(found, softmax(self._logits), rtol=1e-2, atol=1e-6)
         if not is_same or own is None or (_cosines(fast, own) > 0.99).all():
             return is_same
         is_steeper = np.nansum(self.rise(folded, fast) - self.rise(folded, own)) >= 0

@@ -28,6 +28,7 @@ class Item:
     problem: str = ""
     # The attacks that it has had. Those whose examples a larger budget may take have the outcome.
     done: Mapping[str, Outcome | None] = field(default_factory=dict)
+    logits: Floats | None = None  # if the model has been asked already
 
     def error(self, reason: str) -> "Unattacked":
         return Unattacked(self.sample, Status.ERROR, reason, self.done)
@@ -59,14 +60,21 @@ def read_item(setup: Setup, index: int) -> Item:
     sample = Sample(index, setup.dataset.names[index])
     try:
         sample = replace(sample, label=None if setup.label_of is None else setup.label_of(index))
-        return Item(sample, frame(setup.dataset.read(index), setup.model.framing))
+        clean = frame(setup.dataset.read(index), setup.model.framing)
+        return Item(sample, clean, logits=setup.clean_logits.get(index))
     except UnreadableError as error:
         return Item(sample, None, str(error))
 
 
 def subjects(judge: Judge, watch: Watch, items: Sequence[Item]) -> list[Subject | Unattacked]:
-    answers = iter(watch.ask(judge.logits, [i.clean for i in items if i.clean is not None]))
-    return [i.error(i.problem) if i.clean is None else _judge(i, next(answers)) for i in items]
+    unknown = [item.clean for item in items if item.clean is not None and item.logits is None]
+    answers = iter(watch.ask(judge.logits, unknown))
+    return [
+        item.error(item.problem)
+        if item.clean is None
+        else _judge(item, next(answers) if item.logits is None else item.logits)
+        for item in items
+    ]
 
 
 def _judge(item: Item, logits: Floats | ModelError) -> Subject | Unattacked:

@@ -57,7 +57,11 @@ def survey(
     probed = np.zeros((height, width), bool)
     probed.flat[positions] = True
     margin = float(goal.margin(logits))
-    drop = margin - by_corner[block, worst]
+    closest = by_corner[block, worst].astype(float)
+    # A tie that changes the answer is too small to survive the subtraction.
+    drop = np.where(
+        closest < 0, np.maximum(margin - closest, np.nextafter(margin, np.inf)), margin - closest
+    )
     return Harm(
         clean,
         setup.classes,

@@ -1,15 +1,14 @@
 """Shows a run's examples to other models."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from pixelaudit.analysis.likeness import ruin, ssim
-from pixelaudit.analysis.transfer import Pair, Trial
+from pixelaudit.analysis.transfer import Trial
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
@@ -17,15 +16,11 @@ from pixelaudit.core.outcome import Example, Outcome
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import stream
 from pixelaudit.engine.evaluators import batch_of
-from pixelaudit.engine.prepare import calibrate
-from pixelaudit.engine.probes import cloudy_image
+from pixelaudit.engine.identity import identity_of
 from pixelaudit.engine.verify import Judge, fastest_judge
 from pixelaudit.models import Model
+from pixelaudit.models.calibration import calibrate
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
-
-_UNSPENT = """
-SELECT count(*) FROM outcomes WHERE attack = ? AND status = 'fooled' AND queries + gradients < ?
-"""
 
 
 def fit_target(model: Model, run: RunReader, batch_size: int | None = None) -> Judge:
@@ -51,44 +46,33 @@ def _require_same_classes(name: str, classes: Classes, info: RunInfo) -> None:
 
 
 def measure(
-    run: RunReader, judges: Sequence[Judge], on_progress: Callable[[int], None]
-) -> Iterator[Pair]:
-    """One example for each image and attack, so that the trials are independent."""
-    # A clean image is shared by all attacks, and an example often by several budgets.
-    answers: list[dict[tuple[int, int], int]] = [{} for _ in judges]
-    fingerprints = [_fingerprint(judge.model) for judge in judges]
-    block_size = max(judge.batch_size for judge in judges)
-    for number, attack in enumerate(run.attacks, start=1):
-        [(unspent,)] = run.rows(_UNSPENT, number, attack.queries)
-        trials: dict[int, list[Trial]] = defaultdict(list)
-        fooled = (outcome for outcome in run.outcomes(attack.text) if outcome.examples)
-        while block := list(islice(fooled, block_size)):
-            facts = [_facts(outcome, attack) for outcome in block]
-            shown = [(o.index, image) for o in block for image in _three(o, attack, run.info.seed)]
-            for place, judge in enumerate(judges):
-                classes = np.reshape(_predict(judge, shown, answers[place]), (-1, 3)).tolist()
-                trials[place] += [Trial(*a, *b) for a, b in zip(facts, classes, strict=True)]
-            on_progress(len(block))
-        for place, judge in enumerate(judges):
-            yield Pair.of(
-                trials[place],
-                source=run.info.model,
-                attack=attack.text,
-                target=judge.model.name,
-                target_settings=dict(judge.model.settings),
-                target_fingerprint=fingerprints[place],
-                stopped_early=attack.eps is not None and bool(unspent),
-            )
+    run: RunReader,
+    attack: AttackRecord,
+    judges: Sequence[Judge],
+    answers: Sequence[dict[bytes, int]],
+    on_progress: Callable[[int], None],
+) -> list[list[Trial]]:
+    """For each judge. There is one example for each image, so that the trials are independent.
+
+    `answers` remembers each judge's: a clean image is shared by all attacks.
+    """
+    trials: list[list[Trial]] = [[] for _ in judges]
+    fooled = (outcome for outcome in run.outcomes(attack.text) if outcome.examples)
+    while block := list(islice(fooled, max(judge.batch_size for judge in judges))):
+        facts = [_facts(outcome, attack) for outcome in block]
+        shown = [image for outcome in block for image in _three(outcome, attack, run.info.seed)]
+        for judge, known, own in zip(judges, answers, trials, strict=True):
+            classes = np.reshape(_predict(judge, shown, known), (-1, 3)).tolist()
+            own += [Trial(*a, *b) for a, b in zip(facts, classes, strict=True)]
+        on_progress(len(block))
+    return trials
 
 
-def _fingerprint(model: Model) -> str:
-    framing = model.framing
-    probe = cloudy_image((*(framing.size or ()), framing.channels or 3), np.random.default_rng(0))
-    facts = (
-        framing,
-        model.defence and str(model.defence),
-        model.logits(probe[None]).round(3).tolist(),
-    )
+def fingerprint(model: Model, answers: dict[bytes, int]) -> str:
+    """Where its weights cannot be seen, only its answers to the run's images tell it apart."""
+    identity = identity_of(model)
+    identity["scores"] = np.round(identity["scores"], 3).tolist()
+    facts = identity, None if identity["weights digest"] else sorted(answers.items())
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
 
 
@@ -119,14 +103,12 @@ def noise_like(example: Example, is_sparse: bool, rng: np.random.Generator) -> P
     return np.array(moved.clip(0, 255), np.uint8).reshape(example.clean.shape)
 
 
-def _predict(
-    judge: Judge, shown: Sequence[tuple[int, Pixels]], known: dict[tuple[int, int], int]
-) -> list[int]:
-    keys = [(index, hash(image.tobytes())) for index, image in shown]
-    new = {key: image for key, (_, image) in zip(keys, shown, strict=True) if key not in known}
+def _predict(judge: Judge, shown: Sequence[Pixels], known: dict[bytes, int]) -> list[int]:
+    keys = [hashlib.blake2b(image.tobytes(), digest_size=16).digest() for image in shown]
+    new = {key: image for key, image in zip(keys, shown, strict=True) if key not in known}
     framed = [frame(image, judge.model.framing) for image in new.values()]
     for key, logits in zip(new, judge.logits(framed), strict=True):
         if np.isnan(logits).any():
-            raise ModelError(f"{judge.model.name} returned NaN for image {key[0]}")
+            raise ModelError(f"{judge.model.name} returned NaN for one of the run's images")
         known[key] = int(logits.argmax())
     return [known[key] for key in keys]

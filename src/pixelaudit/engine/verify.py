@@ -13,11 +13,12 @@ from pixelaudit.core.errors import ModelError
 from pixelaudit.core.goal import Goal, softmax
 from pixelaudit.core.outcome import Example
 from pixelaudit.engine.probes import probe_pair
-from pixelaudit.engine.selfcheck import agrees
+from pixelaudit.engine.selfcheck import TOLERANCE, agrees
 from pixelaudit.models import Model
 
 # A batch moves float32 logits by about a millionth of the largest.
 _CLOSE_CALL = 1e-3
+_DRAWS, _MISSES_ALLOWED = 20, 2
 
 
 class Claim(NamedTuple):
@@ -35,7 +36,8 @@ class Verdict(NamedTuple):
 class Judge:
     """The user's own model. Its answer for an image is the one that it gives to that image alone.
 
-    `together` is a batched call of it that was seen to agree. Close calls are asked again alone.
+    `together` is a batched call of it. One image of each batch is asked alone as well, to see
+    that the two agree, and so are close calls. A random model is asked many times.
     """
 
     model: Model
@@ -43,25 +45,46 @@ class Judge:
     together: Callable[[Pixels], Floats] | None = None
 
     def logits(self, images: Sequence[Pixels]) -> list[Floats]:
+        if self.model.is_random:
+            return [_usual(self._draws(image)) for image in images]
         rows: list[Floats] = []
         for start in range(0, len(images), self.batch_size):
-            part = images[start : start + self.batch_size]
-            if self.together is None or len(part) == 1:
-                rows += map(self._alone, part)
-                continue
-            logits = self.together(np.stack(part))
-            second, first = np.partition(logits, -2, axis=1)[:, -2:].T
-            is_clear = first - second > _CLOSE_CALL * np.maximum(np.abs(first), 1)
-            rows += [
-                row if clear else self._alone(image)
-                for row, clear, image in zip(logits, is_clear, part, strict=True)
-            ]
+            rows += self._batch(images[start : start + self.batch_size])
         return rows
+
+    def _batch(self, images: Sequence[Pixels]) -> list[Floats]:
+        if self.together is None or len(images) == 1 or self.model.batch_effect > TOLERANCE:
+            return list(map(self._alone, images))
+        logits = self.together(np.stack(images))
+        if not agrees(logits[-1:], self._alone(images[-1])[None]):
+            return list(map(self._alone, images))
+        second, first = np.partition(logits, -2, axis=1)[:, -2:].T
+        is_clear = first - second > _CLOSE_CALL * np.maximum(np.abs(first), 1)
+        return [
+            row if clear else self._alone(image)
+            for row, clear, image in zip(logits, is_clear, images, strict=True)
+        ]
+
+    def _draws(self, image: Pixels) -> Floats:
+        return np.stack([self._alone(image) for _ in range(_DRAWS)])
+
+    def _nearly_worst(self, claim: Claim) -> Floats:
+        """The draw that decides: a random model must be fooled in all but a few."""
+        misses, draws = 0, []
+        while len(draws) < _DRAWS and misses <= _MISSES_ALLOWED:
+            draws.append(self._alone(claim.image))
+            misses += not claim.goal.margin(draws[-1]) < 0
+        order = np.argsort(claim.goal.margin(np.stack(draws)))
+        return draws[order[-1 - _MISSES_ALLOWED]]
 
     def verify(self, claims: Sequence[Claim], budget: Budget) -> list[Verdict]:
         """An example is an 8-bit image, within the budget, that reaches its goal."""
         verdicts = []
-        for claim, logits in zip(claims, self.logits([c.image for c in claims]), strict=True):
+        if self.model.is_random:
+            answers = list(map(self._nearly_worst, claims))
+        else:
+            answers = self.logits([claim.image for claim in claims])
+        for claim, logits in zip(claims, answers, strict=True):
             margin, example = float(claim.goal.margin(logits)), None
             size = Size.between(claim.clean, claim.image) if margin < 0 else None
             if size and size.pixels and budget.admits(size):
@@ -74,6 +97,14 @@ class Judge:
     def _alone(self, image: Pixels) -> Floats:
         logits: Floats = self.model.logits(image[None])[0]
         return logits
+
+
+def _usual(draws: Floats) -> Floats:
+    """A middling draw among those that give the commonest answer."""
+    answers = draws.argmax(axis=1)
+    alike = draws[answers == (answer := np.bincount(answers).argmax())]
+    usual: Floats = alike[np.argsort(Goal(int(answer)).margin(alike))[len(alike) // 2]]
+    return usual
 
 
 def fastest_judge(model: Model, image: Pixels, batch_size: int) -> Judge:

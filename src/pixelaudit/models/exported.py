@@ -8,7 +8,7 @@ import torch
 
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.limits import require_modest_archive
-from pixelaudit.models.outputs import unwrap
+from pixelaudit.models.outputs import named_outputs
 from pixelaudit.models.request import Loaded, Wanted, existing_file
 from pixelaudit.models.signature import Signature, read_signature
 
@@ -73,7 +73,7 @@ class _Frozen(torch.nn.Module):
     def train(self, mode: bool = True) -> "_Frozen":
         return self
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
+    def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
         if self._takes_any_batch is None:
             self._takes_any_batch = self._batch_is_free(images[0])
         return self._call(images) if self._takes_any_batch else self._in_parts(images)
@@ -85,17 +85,23 @@ class _Frozen(torch.nn.Module):
             [image.detach() * (1 - index / count) + index for index in range(count)]
         )
         try:
-            return torch.allclose(self._call(images), self._in_parts(images), rtol=1e-3, atol=1e-4)
-        except (RuntimeError, ValueError):
+            whole, parts = self._call(images), self._in_parts(images)
+            return all(torch.allclose(whole[n], parts[n], rtol=1e-3, atol=1e-4) for n in parts)
+        except (RuntimeError, ValueError, KeyError):
             return False
 
-    def _in_parts(self, images: torch.Tensor) -> torch.Tensor:
+    def _in_parts(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
         size = self._signature.batch or 1
         padded = torch.cat([images, images[[0] * (-len(images) % size)]])
-        return torch.cat([self._call(part) for part in torch.split(padded, size)])[: len(images)]
+        parts = [self._call(part) for part in torch.split(padded, size)]
+        return {name: torch.cat([p[name] for p in parts])[: len(images)] for name in parts[0]}
 
-    def _call(self, images: torch.Tensor) -> torch.Tensor:
+    def _call(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
         shaped = images.reshape(self._signature.shape_for(images.shape))
-        scores: Any = unwrap(self.graph(images if self._signature.form == "images" else shaped))
-        rows: torch.Tensor = scores.reshape(len(images), -1)
-        return rows
+        outputs = named_outputs(self.graph(images if self._signature.form == "images" else shaped))
+        # A graph for one image may have no batch axis.
+        return {
+            name: output if output.shape[:1] == images.shape[:1] else output[None]
+            for name, output in outputs.items()
+            if torch.is_tensor(output)
+        }

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.models.code import is_users_module
 from pixelaudit.models.request import existing_file
 
 
-def call_factory(text: str, forms: str) -> Any:
+def call_factory(text: str, forms: str) -> tuple[Any, list[Path]]:
+    """The model, and the files of the user's own code that were run to build it."""
     file, _, name = text.rpartition(":")
     if text.endswith(".py"):
         raise InputError(f"name the function that builds the model: {text}:FUNCTION")
@@ -21,6 +23,7 @@ def call_factory(text: str, forms: str) -> Any:
     folder = str(path.resolve().parent)
     was_there = folder in sys.path
     sys.path.insert(0, folder)
+    imported = set(sys.modules)
     try:
         namespace = _execute(path)
         if name not in namespace:
@@ -29,7 +32,9 @@ def call_factory(text: str, forms: str) -> Any:
             raise InputError(f"{path} has no {name!r}; it defines: {', '.join(own) or 'nothing'}")
         factory = namespace[name]
         is_built = hasattr(factory, "state_dict") and not isinstance(factory, type)
-        return factory if is_built else factory()
+        model = factory if is_built else factory()
+        added = [module for key, module in list(sys.modules.items()) if key not in imported]
+        return model, [Path(str(module.__file__)) for module in added if is_users_module(module)]
     except InputError:
         raise
     except (Exception, SystemExit) as error:

@@ -53,13 +53,16 @@ class _Processor:
         self._processor, self._mode = processor, "L" if channels == 1 else "RGB"
         black, white, red = (self._flat(colour) for colour in ("black", "white", "red"))
         self._black, self._span = black, white - black
-        self.size = self._run(Image.new(self._mode, (_PROBE_SIDE,) * 2)).shape[:2]
+        sides = (_PROBE_SIDE, _PROBE_SIDE), (2 * _PROBE_SIDE, 3 * _PROBE_SIDE // 2)
+        square, oblong = (self._run(Image.new(self._mode, size)).shape[:2] for size in sides)
+        # A processor that does not resize, or does not crop, leaves the size to the images.
+        self.size = square if square == oblong else None
         is_sound = len(black) == channels and bool((self._span > 0).all())
         self._bgr = is_sound and channels == 3 and bool(red[2] > (black + white)[2] / 2)
         halves = Image.new(self._mode, (_PROBE_SIDE,) * 2, (40, 90, 200) if channels == 3 else 40)
         halves.paste("white", (0, 0, _PROBE_SIDE // 3, _PROBE_SIDE))
         if is_sound:
-            centre = self._levels(halves)[self.size[0] // 2, self.size[1] // 2]
+            centre = self._levels(halves)[square[0] // 2, square[1] // 2]
             is_sound = np.allclose(centre, (40, 90, 200)[:channels], atol=0.5)
         if not is_sound:
             raise InputError(
@@ -71,12 +74,7 @@ class _Processor:
         self.preprocessing = {"mean": mean, "std": std, "scale": 1, "bgr": self._bgr}
 
     def resize(self, image: Image.Image) -> Pixels:
-        """A processor that keeps the image's proportions is followed by a central crop."""
-        levels, (height, width) = self._levels(image), self.size
-        top, left = (levels.shape[0] - height) // 2, (levels.shape[1] - width) // 2
-        if min(top, left) < 0:
-            return self.resize(image.resize((width, height)))
-        return np.ascontiguousarray(to_bytes(levels[top : top + height, left : left + width]))
+        return np.ascontiguousarray(to_bytes(self._levels(image)))
 
     def _levels(self, image: Image.Image) -> Floats:
         levels: Floats = (self._run(image) - self._black) / self._span * 255

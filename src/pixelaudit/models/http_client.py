@@ -1,5 +1,6 @@
 """Calls to a model server: bounded in time, size, rate and retries, with the token kept secret."""
 
+import base64
 import os
 import re
 import threading
@@ -16,6 +17,7 @@ from pixelaudit.models.request import Serving
 TOKEN_VARIABLE = "PIXELAUDIT_TOKEN"
 MAX_REPLY_BYTES = 64 * 2**20
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.25, 8, 60
+_PIECE = 4  # a word that shares this many letters in a row with a secret is hidden
 _PASSING = (408, 429, 502, 503, 504)
 # A server that is starting again says that it has no such model, or that it is not ready.
 _WHILE_RESTARTING = (400, 404, 500)
@@ -31,6 +33,8 @@ class Client:
     def __init__(self, url: httpx.URL, serving: Serving, trust: bool) -> None:
         self._serving, self._token = serving, os.environ.get(TOKEN_VARIABLE, "").strip()
         is_local = url.host in ("localhost", "127.0.0.1", "::1")
+        # Some gateways take their key as a part of the path.
+        self._secrets = [self._token, *url.path.rpartition("/v2/models/")[0].split("/")]
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if self._token:
             if not re.fullmatch("[!-~]+", self._token):
@@ -106,9 +110,23 @@ class Client:
                 self._next_start = time.monotonic() + 1 / self._serving.rate_limit
 
     def _said(self, text: str | bytearray) -> str:
-        """Servers echo headers in their errors, whole or escaped, so each run of the token goes."""
+        """Servers echo requests in their errors: whole, cut short or encoded."""
         text = text if isinstance(text, str) else text[:8192].decode(errors="replace")
-        pieces = [self._token, *re.findall(r"\w{3,}", self._token)]
-        for piece in filter(None, pieces):
-            text = text.replace(piece, "***")
-        return " ".join(text.split())[:160]
+        secrets = [secret for secret in self._secrets if secret]
+        forms = [form for secret in secrets for form in _spellings(secret)]
+        pieces = {f[i : i + _PIECE] for f in forms for i in range(max(len(f) - _PIECE, 0) + 1)}
+
+        def hidden(word: re.Match[str]) -> str:
+            plain = word[0].lower()
+            is_part = len(plain) >= 3 and any(plain in secret.lower() for secret in secrets)
+            is_masked = bool(secrets) and re.search(r"\w(\*|\.{2,}|…)|(\*|\.{2,}|…)\w", plain)
+            is_secret = is_part or is_masked or any(piece in plain for piece in pieces)
+            return "***" if is_secret else word[0]
+
+        return " ".join(re.sub(r"""[^\s"'{}()\[\],:]+""", hidden, text).split())[:160]
+
+
+def _spellings(secret: str) -> list[str]:
+    """In lower case. Base64 spells a text in three ways, by where it starts."""
+    shifted = (base64.b64encode(bytes(shift) + secret.encode()).decode() for shift in range(3))
+    return [text.lower() for text in (secret, *(text[4:] for text in shifted)) if text]

@@ -1,19 +1,20 @@
 """Keras models: `.keras` and `.h5` files on the torch back end, or one that is in memory."""
 
-import os
 import sys
+from contextlib import suppress
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 
+from pixelaudit.core.environment import environment
 from pixelaudit.core.errors import InputError, one_line, require_extra
 from pixelaudit.core.limits import require_modest_archive
-from pixelaudit.models.outputs import unwrap
+from pixelaudit.models.outputs import Outputs, named_outputs
 from pixelaudit.models.request import Loaded, Wanted, existing_file
 from pixelaudit.models.runtime import Runtime
-from pixelaudit.models.signature import read_signature
+from pixelaudit.models.signature import Signature, read_signature
 
 
 def load(text: str, wanted: Wanted) -> Loaded:
@@ -21,7 +22,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
     path = existing_file(text)
     require_modest_archive(path)
     # Keras reads this once, when it is first imported.
-    with patch.dict(os.environ, KERAS_BACKEND="torch"):
+    with environment(KERAS_BACKEND="torch"):
         import keras
     try:
         with torch.random.fork_rng(devices=[]), keras.device("cpu"):
@@ -48,27 +49,68 @@ def adapt(model: Any, name: str, wanted: Wanted) -> Loaded:
     )
     signature = read_signature(name, shape, wanted)
     takes_bytes = bool(inputs) and inputs[0].dtype == "uint8"  # type: ignore[index]
-    own = {"scale": 255} if takes_bytes or _rescales_first(model) else {}
+    own = {"scale": 255} if takes_bytes or _takes_grey_levels(model, signature) else {}
     if sys.modules["keras"].backend.backend() != "torch":
-        runtime = Runtime(lambda x: _first(model.predict_on_batch(x)), signature, np.dtype("f"))
+        runtime = Runtime(partial(_predict, model), signature, np.dtype("f"))
         return Loaded(runtime, signature.framing, own)
     return Loaded(_Inference(model, signature), signature.framing, own, layout=signature.layout)
 
 
-def _first(outputs: Any) -> Any:
-    return unwrap(tuple(outputs) if isinstance(outputs, list) else outputs)
+def _named(model: Any, outputs: Any) -> Any:
+    names = getattr(model, "output_names", None)
+    is_list = isinstance(outputs, list | tuple)
+    return dict(zip(names or range(len(outputs)), outputs, strict=True)) if is_list else outputs
 
 
-def _rescales_first(model: Any) -> bool:
-    """Many Keras models scale grey levels themselves, before their first layer with weights."""
-    for layer in _leaves(model):
-        if (kind := type(layer).__name__) == "Rescaling":
-            return bool(np.max(layer.scale) < 0.01)
-        if kind == "Normalization":
-            return bool(sys.modules["keras"].ops.max(layer.mean) > 1)
-        if layer.weights:
-            return False
-    return False
+def _predict(model: Any, inputs: Any) -> Outputs:
+    return named_outputs(_named(model, model.predict_on_batch(inputs)))
+
+
+class _ReachedError(Exception):
+    """Ends a call of the model at its first layer that has learnt anything."""
+
+
+def _takes_grey_levels(model: Any, signature: Signature) -> bool:
+    """Many Keras models scale 0..255 themselves: in a layer, a Lambda or plain arithmetic.
+
+    What reaches the first layer with weights shows it, however it was spelt.
+    """
+    keras = sys.modules["keras"]
+    learning = [
+        layer
+        for layer in _leaves(model)
+        if layer.weights and not isinstance(layer, keras.layers.Normalization)
+    ]
+    reached: list[Any] = []
+
+    def stop(layer: Any, inputs: Any, *rest: Any, **options: Any) -> None:
+        values = keras.ops.convert_to_numpy(keras.tree.flatten(inputs)[0]).astype(float)
+        if isinstance(layer, keras.layers.BatchNormalization):
+            spread = np.sqrt(layer.moving_variance.numpy().mean() + layer.epsilon)
+            values = (values - layer.moving_mean.numpy().mean()) / spread
+        reached.append(values)
+        raise _ReachedError
+
+    sides, channels = signature.framing.size or (64, 64), signature.framing.channels or 3
+    shape = (1, channels, *sides) if signature.layout == "nchw" else (1, *sides, channels)
+    # Half black and half white, so that a scaling by the image's own range is seen too.
+    halves = np.float32(np.indices(shape)[2] >= shape[2] / 2).reshape(signature.shape_for(shape))
+    calls = [layer.call for layer in learning]
+    try:
+        for layer in learning:
+            layer.call = partial(stop, layer)
+        # Keras wraps the error in one of its own. A model that fails earlier is refused later.
+        with suppress(Exception):
+            model(halves, training=False)
+    finally:
+        for layer, call in zip(learning, calls, strict=True):
+            layer.call = call
+    if not reached:
+        return False
+    # Fed 0..1, such a model squeezes the image into a sliver, or leaves it far from zero.
+    values = reached[0]
+    span, offset = np.ptp(values, axis=2 if values.ndim == 4 else None).max(), np.abs(values).max()
+    return bool(span < 0.05 or offset > 10 * span)
 
 
 def _leaves(layer: Any) -> list[Any]:
@@ -85,4 +127,4 @@ class _Inference(torch.nn.Module):
         if self._signature.form != "images":
             images = images.reshape(self._signature.shape_for(images.shape))
         with sys.modules["keras"].device(str(images.device)):
-            return _first(self.model(images, training=False))
+            return _named(self.model, self.model(images, training=False))

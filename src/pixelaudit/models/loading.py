@@ -10,11 +10,12 @@ from typing import Any
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, require_choice
 from pixelaudit.core.framing import Framing, parse_size
+from pixelaudit.models.code import file_digests
 from pixelaudit.models.model import Model
-from pixelaudit.models.outputs import OutputKind
 from pixelaudit.models.preprocessing import preset as preset_values
 from pixelaudit.models.request import Layout, Loaded, Serving, Wanted
 from pixelaudit.models.runtime import Runtime, wrap_runtime
+from pixelaudit.models.scores import OutputKind
 from pixelaudit.models.sources import FORMS, HUBS, URLS, from_object, from_text
 
 
@@ -40,6 +41,7 @@ def load_model(
     weights: str | os.PathLike[str] | None = None,
     classes: Sequence[str] | None = None,
     output: OutputKind | None = None,
+    output_name: str | int | None = None,
     device: str = "auto",
     trust: bool = False,
     timeout: float = Serving.timeout,
@@ -52,8 +54,9 @@ def load_model(
     A network gets floats: pixels on the scale 0..`scale` (1 unless given), in BGR order if `bgr`,
     less `mean`, over `std`; `preset` is caffe, tf or torch in their place. A plain callable gets
     uint8 (N, H, W, C) and returns scores. `size` is (height, width); it and `channels` default to
-    the model's own, or else to the data's. `trust` lets a model's file run code. The last four
-    options are for a URL.
+    the model's own, or else to the data's. `output_name` is the name or the place of the scores
+    among several outputs, and `output` is their kind. `trust` lets a model's file run code. The
+    last four options are for a URL.
     """
     if channels not in (None, 1, 3):
         raise InputError(f"channels must be 1 or 3, not {channels!r}")
@@ -71,29 +74,38 @@ def load_model(
 
     is_ours = isinstance(source, str | os.PathLike)
     name = os.fspath(source) if is_ours else getattr(source, "__name__", type(source).__name__)
-    typed: dict[str, Any] = {"source": name, "trust": trust} if is_ours else {}
     loaded = from_text(name, wanted) if is_ours else from_object(source, name, wanted)
+    origin = _origin(loaded.origin or name) if is_ours else {}
+    typed: dict[str, Any] = {"source": loaded.origin or name, "trust": trust} if is_ours else {}
+    name, output_name = loaded.name or name, None if output_name is None else str(output_name)
+    code = file_digests(loaded.code_files)
     if isinstance(ready := loaded.network, Model):
         if is_ours:
-            ready = replace(ready, name=name, source=_origin(name), typed=typed)
-        if given or size or channels or layout or weights or classes or output:
+            ready = replace(
+                ready, name=name, source=origin, typed=typed, code={**ready.code, **code}
+            )
+        if given or size or channels or layout or weights or classes or output or output_name:
             raise _AlreadyLoadedError(ready)
         return ready
-
+    if output is None and _is_module(loaded.network):
+        _require_classifier(loaded.network, name)
     model = _wrap(loaded, name, given, None if loaded.has_weights else weights, device, is_ours)
     settings = {**model.settings, **({"weights": os.fspath(weights)} if weights else {})}
     again: dict[str, Any] = {}
     if is_ours:
         again = {"size": framing.size, "channels": channels, "output": output, "layout": layout}
+        again |= {"output_name": output_name}
         again |= {option: settings[option] for option in given if option in settings}
         names = None if classes is None else list(map(str, classes))
         typed |= again | {"weights": settings.get("weights"), "classes": names}
-        again |= _origin(name) | {"weights": weights and _absolute(weights)}
+        again |= origin | {"weights": weights and _absolute(weights)}
     known = loaded.classes if classes is None else Classes(len(classes), tuple(map(str, classes)))
     return replace(
         model,
         classes=known,
         output=output,
+        output_name=output_name,
+        code=code,
         settings=settings,
         source=again,
         typed=typed,
@@ -110,8 +122,7 @@ def _wrap(
     is_ours: bool,
 ) -> Model:
     network, preprocessing = loaded.network, {**loaded.preprocessing, **given}
-    # Without torch loaded there can be no module, and a callable need not wait for its import.
-    if "torch" in sys.modules and isinstance(network, sys.modules["torch"].nn.Module):
+    if _is_module(network):
         from pixelaudit.models.torch_module import wrap_module
 
         return wrap_module(loaded, name, preprocessing, weights, device, is_ours)
@@ -131,6 +142,21 @@ def _wrap(
             f"{', '.join(ignored)} would be ignored"
         )
     return Model(network, name, loaded.framing)
+
+
+def _is_module(network: Any) -> bool:
+    # Without torch loaded there can be no module, and a callable need not wait for its import.
+    return "torch" in sys.modules and isinstance(network, sys.modules["torch"].nn.Module)
+
+
+def _require_classifier(module: Any, name: str) -> None:
+    from pixelaudit.models.torch_module import why_not_a_classifier
+
+    if reason := why_not_a_classifier(module):
+        raise InputError(
+            f"{name} does not choose one class: {reason}. If its highest output is its answer "
+            "after all, say --output logits (output=)"
+        )
 
 
 def _origin(name: str) -> dict[str, Any]:

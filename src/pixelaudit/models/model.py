@@ -1,20 +1,21 @@
 """A classifier of 8-bit images, whatever is behind it."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError, ModelError
+from pixelaudit.core.errors import ModelError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
 from pixelaudit.core.room import Room
-from pixelaudit.models.outputs import OutputKind, detect_kind, to_logits, unwrap
+from pixelaudit.models.outputs import Outputs, choose_output, named_outputs, scores_in
+from pixelaudit.models.scores import OutputKind, to_logits
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,17 @@ class Model:
     framing: Framing = field(default_factory=Framing)
     classes: Classes | None = None
     output: OutputKind | None = None
+    output_name: str | None = None  # which of its outputs holds the scores
+    doubt: str = ""  # why the highest score may not be its answer
     settings: Mapping[str, Any] = field(default_factory=dict)  # recorded with each run
     source: Mapping[str, Any] = field(default_factory=dict)  # how to load it again
     typed: Mapping[str, Any] = field(default_factory=dict)  # the same, as a command would say it
+    code: Mapping[str, str] = field(default_factory=dict)  # digests of the files that built it
     defence: Filter | None = None  # in front of the backend
     smallest_batch: int = 1
     is_random: bool = False
+    batch_effect: float = 0  # how far a batch moves an image's logits, as a share of the largest
+    asks_alone: bool = False  # each image gets a call of its own
     returns_nan: bool = False  # for some plain images, though not the first
     wanted_device: str = "auto"
     room: Room = field(default_factory=Room, repr=False, compare=False)
@@ -39,23 +45,41 @@ class Model:
     def raw(self, images: Pixels) -> Floats:
         """The model's own outputs for uint8 (N, H, W, C) images, a row for each."""
         images = images if self.defence is None else self.defence(images)
-        return np.concatenate(self.room.fit(lambda part: self._call(images[part]), len(images)))
+        parts = np.split(images, len(images)) if self.asks_alone else [images]
+        return np.concatenate([self._scores(part) for part in parts])
 
-    def _call(self, images: Pixels) -> Floats:
-        # Always a copy: the model may write into it.
-        batch = np.repeat(images, self.smallest_batch if len(images) == 1 else 1, axis=0)
-        scores = np.asarray(unwrap(self.backend(batch)))
-        rows = np.atleast_1d(scores.squeeze())
-        has_rows = len(batch) == 1 or len(rows) == len(batch)
-        if scores.dtype.kind not in "biuf" or rows.ndim > min(2, len(batch)) or not has_rows:
-            raise ModelError(
-                f"it returned {scores.dtype} of shape {scores.shape} for {len(batch)} images, "
-                "and not a row of scores for each"
-            )
-        rows = rows.reshape(len(batch), -1)[: len(images)]
-        if rows.dtype.kind != "f" and rows.shape[1] == 1:
-            raise ModelError("it returned class numbers, and not a score for each class")
-        return rows.astype(np.result_type(rows.dtype, np.float32))
+    def _scores(self, images: Pixels) -> Floats:
+        count = max(len(images), self.smallest_batch)
+        outputs, name = self._outputs(images), self.output_name
+        if name is None:
+            name = choose_output(outputs, count, self.classes and self.classes.count)
+        rows = scores_in(outputs, name, count)[: len(images)]
+        width = max(rows.shape[1], 2)
+        if self.output is not None and self.classes and width != self.classes.count:
+            raise ModelError(f"it gave {width} scores for each image, and not {self.classes.count}")
+        return rows
+
+    def outputs(self, images: Pixels) -> Outputs:
+        """All that the model returns for a batch, by name."""
+        return self._outputs(images if self.defence is None else self.defence(images))
+
+    def _outputs(self, images: Pixels) -> Outputs:
+        def call(part: slice) -> Outputs:
+            count = len(images[part])
+            # Always a copy: the model may write into it.
+            batch = np.repeat(images[part], self.smallest_batch if count == 1 else 1, axis=0)
+            found = named_outputs(self.backend(batch))
+            outputs = {name: _as_array(output) for name, output in found.items()}
+            if count == len(images):
+                return outputs
+            return {
+                name: o.reshape(len(batch), -1)[:count] for name, o in outputs.items() if o.ndim
+            }
+
+        first, *rest = self.room.fit(call, len(images))
+        if not rest:
+            return first
+        return {name: np.concatenate([part[name] for part in (first, *rest)]) for name in first}
 
     def logits(self, images: Pixels) -> Floats:
         return self.as_logits(self.raw(images))
@@ -63,7 +87,7 @@ class Model:
     def classify(self, images: Sequence[Pixels]) -> Floats:
         """Logits for images of any size, which are framed first."""
         framed = np.stack([frame(image, self.framing) for image in images])
-        return (self if self.output else self.calibrated(framed[0])).logits(framed)
+        return (self.calibrated(framed[0]) if self.output is None else self).logits(framed)
 
     @property
     def bare(self) -> "Model":
@@ -75,48 +99,12 @@ class Model:
 
     def calibrated(self, image: Pixels) -> "Model":
         """Try the model on an image of the size it will get, and learn what it returns."""
-        height, width, channels = image.shape
-        noise = np.random.default_rng(0).integers(256, size=image.shape, dtype=np.uint8)
-        probes = np.stack([image, image, noise, np.zeros_like(image), np.full_like(image, 255)])
-        try:
-            raw = self.raw(probes)
-        except ModelError as error:
-            kind = "grey" if channels == 1 else "colour"
-            about_size = re.search("size|shapes|dimension|bounds|height|width", str(error))
-            hint = "; is that its size?" if about_size else ""
-            raise InputError(
-                f"{self.name} fails on {height}x{width} {kind} images{hint} ({error})"
-            ) from error
-        is_whole = (
-            raw.shape[1] == 1 and raw.min() >= 0 and raw.max() > 1 and (raw == np.rint(raw)).all()
-        )
-        if is_whole and self.output is None:
-            raise InputError(
-                f"{self.name} seems to return class numbers: "
-                "return its scores, or say --output logits"
-            )
-        if np.isnan(raw[0]).any():
-            raise InputError(f"{self.name} returns NaN for the first image: check its weights")
-        count = max(2, raw.shape[1])
-        if self.classes is not None and self.classes.count != count:
-            raise InputError(
-                f"{self.name} has {count} classes, but {self.classes.count} names were given"
-            )
-        model = replace(self, smallest_batch=self._smallest_batch(image, raw.shape[1]))
-        # Noise may be drawn for each image, or once for each call.
-        repeats = (raw[0], raw[1]), (model.raw(image[None]), model.raw(image[None]))
-        return replace(
-            model,
-            framing=replace(self.framing, size=(height, width), channels=channels),
-            classes=self.classes or Classes(count),
-            output=self.output or detect_kind(raw),
-            is_random=not all(np.allclose(a, b, rtol=1e-3, atol=1e-4) for a, b in repeats),
-            returns_nan=bool(np.isnan(raw).any()),
-        )
+        from pixelaudit.models.calibration import calibrate
 
-    def _smallest_batch(self, image: Pixels, outputs: int) -> int:
-        """A bare `squeeze()` makes many models fail on a batch of one."""
-        try:
-            return 1 if self.raw(image[None]).shape[1] == outputs else 2
-        except ModelError:
-            return 2
+        framing = replace(self.framing, size=image.shape[:2], channels=image.shape[2])
+        return calibrate(replace(self, framing=framing), image, image.shape[2])
+
+
+def _as_array(output: Any) -> NDArray[Any]:
+    """A callable may hand back a tensor that is on a GPU, or holds a gradient."""
+    return np.asarray(output.numpy(force=True) if hasattr(output, "detach") else output)

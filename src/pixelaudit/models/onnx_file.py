@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixelaudit.core.errors import InputError, one_line, require_extra
+from pixelaudit.models.outputs import Outputs
 from pixelaudit.models.request import Loaded, Wanted, existing_file
-from pixelaudit.models.runtime import Runtime, scores_among
+from pixelaudit.models.runtime import Runtime
 from pixelaudit.models.signature import read_signature
 
 _DTYPES = {
@@ -33,11 +34,11 @@ class _Session:
         options.log_severity_level, options.intra_op_num_threads = 4, threads
         self._model = model
         self.inner = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        self.output = ""
+        self._outputs = [o.name for o in self.inner.get_outputs() if o.type in _DTYPES]
 
-    def __call__(self, values: NDArray[Any]) -> NDArray[Any]:
-        scores: NDArray[Any] = self.inner.run([self.output], {self._input: values})[0]
-        return scores
+    def __call__(self, values: NDArray[Any]) -> Outputs:
+        arrays = self.inner.run(self._outputs, {self._input: values}) if self._outputs else []
+        return dict(zip(self._outputs, arrays, strict=True))
 
     @cached_property
     def _input(self) -> str:
@@ -45,7 +46,7 @@ class _Session:
 
     def __reduce__(self) -> tuple[Any, ...]:
         content = self._model.read_bytes() if isinstance(self._model, Path) else self._model
-        return _Session, (content, 1), {"output": self.output}
+        return _Session, (content, 1)
 
 
 def load(text: str, wanted: Wanted) -> Loaded:
@@ -66,9 +67,6 @@ def load(text: str, wanted: Wanted) -> Loaded:
     if signature.batch:
         # A small fixed batch cannot keep several cores busy, so each core takes its own.
         session, workers = open_session(1), min(os.cpu_count() or 1, 8)
-    outputs = session.inner.get_outputs()
-    floats = [o.name for o in outputs if _DTYPES.get(o.type, np.dtype(int)).kind == "f"]
-    session.output = scores_among(text, floats)
     # Exporters put large weights beside the graph, as NAME.data or NAME_data.
     files = path.resolve(), *path.resolve().parent.glob(f"{glob.escape(path.name)}[._]data")
     runtime = Runtime(session, signature, _DTYPES[inputs[0].type], workers, files=files)

@@ -1,56 +1,121 @@
-"""Reads whatever a model returns as logits."""
+"""Finds the class scores among a model's outputs."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pixelaudit.core.arrays import Floats
-from pixelaudit.core.errors import ModelError
+from pixelaudit.core.errors import InputError, ModelError
+from pixelaudit.core.goal import softmax
 
-OutputKind = Literal["logits", "log-probabilities", "probabilities"]
-_SLACK = 1e-3
-# Log-probabilities and masked logits reach minus infinity; differences must stay finite.
-_FLOOR = -1e30
+Outputs = dict[str, NDArray[Any]]
+
+_NOT_SCORES = re.compile("aux|feat|embed|hidden|poole[rd]|attention|^loss$", re.IGNORECASE)
 
 
-def unwrap(result: Any) -> Any:
-    """The scores inside a tuple, a dict or an object with `.logits`."""
-    if hasattr(result, "logits"):
-        return result.logits
+def named_outputs(result: Any, name: str = "") -> dict[str, Any]:
+    """Each array in a result, under its key, field or place. A bare array has no name."""
     if isinstance(result, Mapping):
-        for key in ("logits", "scores", "out", "output", *(result if len(result) == 1 else ())):
-            if key in result:
-                return result[key]
-        raise ValueError(f"its result has the keys {list(result)}, and none is 'logits'")
-    if isinstance(result, tuple) or (isinstance(result, list) and np.ndim(result[0]) == 2):
-        return result[0]
-    return result
+        parts = dict(result)
+    elif isinstance(result, tuple) and hasattr(result, "_fields"):
+        parts = dict(zip(result._fields, result, strict=True))
+    elif isinstance(result, tuple) or _is_list_of_outputs(result):
+        parts = dict(enumerate(result))
+    elif hasattr(result, "logits"):
+        parts = {"logits": result.logits}
+    else:
+        return {} if result is None else {name: result}
+    found: dict[str, Any] = {}
+    for key, part in parts.items():
+        found |= named_outputs(part, f"{name}.{key}" if name else str(key))
+    return found
 
 
-def detect_kind(raw: Floats) -> OutputKind:
-    raw = raw[~np.isnan(raw).any(axis=1)]
-    single = raw.shape[1] == 1
-    if raw.min() >= 0 and raw.max() <= 1 and (single or _sums_to_one(raw)):
-        return "probabilities"
-    if not single and raw.max() <= 0 and _sums_to_one(np.exp(raw)):
-        return "log-probabilities"
-    return "logits"
+def _is_list_of_outputs(result: Any) -> bool:
+    """A list may also be the scores themselves, with a row for each image."""
+    if not isinstance(result, list) or not result:
+        return False
+    return any(np.ndim(item) >= 2 for item in (result[0], result[-1]))
 
 
-def _sums_to_one(rows: Floats) -> bool:
-    return bool(np.allclose(rows.sum(axis=1), 1, atol=10 * _SLACK))
+def as_rows(output: NDArray[Any], count: int) -> NDArray[Any] | None:
+    """(images, values), or None if the output is not a row of numbers for each image."""
+    rows = np.atleast_1d(output.squeeze())
+    has_rows = count == 1 or len(rows) == count
+    if output.dtype.kind not in "biuf" or rows.ndim > min(2, count) or not has_rows:
+        return None
+    return rows.reshape(count, -1) if rows.size else None
 
 
-def to_logits(raw: Floats, kind: OutputKind) -> Floats:
-    """A single output is the second of two classes: a logit z means (0, z)."""
-    single = raw.shape[1] == 1
-    if single and kind == "log-probabilities":
-        raw, kind = np.exp(raw), "probabilities"
-    if kind != "probabilities":
-        return np.maximum(np.hstack([np.zeros_like(raw), raw]) if single else raw, _FLOOR)
-    if single and (np.abs(raw - 0.5) > 0.5 + _SLACK).any():
-        raise ModelError("its output was read as a probability but left 0..1: say --output logits")
-    probabilities = np.hstack([1 - raw, raw]) if single else raw
-    logits: Floats = np.log(np.maximum(probabilities, np.finfo(raw.dtype).smallest_subnormal))
-    return logits
+def choose_output(outputs: Outputs, count: int, classes: int | None) -> str:
+    """The name of the one output that can be the scores of these `count` images."""
+    if len(outputs) == 1:
+        return next(iter(outputs))
+    rows = {
+        name: table
+        for name, output in outputs.items()
+        if (table := as_rows(output, count)) is not None
+    }
+    indices = [table for table in rows.values() if _are_indices(table)]
+    possible = {
+        name: table
+        for name, table in rows.items()
+        if not _are_indices(table)
+        and not _NOT_SCORES.search(name)
+        # Beside class numbers of its own shape, an output holds the confidence in those classes.
+        and not any(table.shape == other.shape for other in indices)
+        and classes in (None, max(table.shape[1], 2))
+    }
+    # Logits go first: of two outputs that agree, they are the one that does not saturate.
+    for name in sorted(possible, key=lambda name: -np.abs(possible[name]).max()):
+        if all(_follows_from(other, possible[name]) for other in possible.values()):
+            return name
+    shown = ", ".join(f"{name} {output.shape[1:]}" for name, output in outputs.items())
+    if not possible:
+        raise InputError(
+            f"none of its outputs, {shown or 'nothing'}, is plainly a score for each class: "
+            "have it return those scores, or name them with --output-name (output_name=)"
+        )
+    raise InputError(
+        f"more than one of its outputs, {shown}, could be the class scores: "
+        "say which with --output-name (output_name=)"
+    )
+
+
+def _are_indices(table: NDArray[Any]) -> bool:
+    """One class number for each image, or a few different ones."""
+    if table.dtype.kind == "f":
+        return False
+    is_distinct = (np.diff(np.sort(table.astype(int)), axis=1) > 0).all()
+    return bool(table.shape[1] == 1 or (table.itemsize >= 4 and table.min() >= 0 and is_distinct))
+
+
+def _follows_from(other: NDArray[Any], scores: NDArray[Any]) -> bool:
+    """Whether `other` is these scores again in some form, or the highest few of them."""
+    scores = scores.astype(np.float64)
+    with np.errstate(all="ignore"):
+        forms = [scores, 1 / (1 + np.exp(-scores))]
+        if scores.shape[1] > 1:
+            forms += [softmax(scores), np.log(softmax(scores)), np.log(scores), np.exp(scores)]
+    width = other.shape[1]
+    if width < scores.shape[1]:
+        forms = [-np.sort(-form, axis=1)[:, :width] for form in forms]
+    return width <= scores.shape[1] and any(
+        np.allclose(other, form, rtol=1e-2, atol=1e-4, equal_nan=True) for form in forms
+    )
+
+
+def scores_in(outputs: Outputs, name: str, count: int) -> NDArray[Any]:
+    if name not in outputs:
+        raise ModelError(f"it gave no output {name!r} for {count} images, only {list(outputs)}")
+    output = outputs[name]
+    if (rows := as_rows(output, count)) is None:
+        raise ModelError(
+            f"it returned {output.dtype} of shape {output.shape} for {count} images, "
+            "and not a row of scores for each"
+        )
+    if rows.dtype.kind != "f" and rows.shape[1] == 1:
+        raise ModelError("it returned class numbers, and not a score for each class")
+    return rows.astype(np.result_type(rows.dtype, np.float32))

@@ -47,6 +47,10 @@ class Loaded:
     classes: Classes | None = None
     layout: Layout | None = None
     has_weights: bool = False  # those that were asked for are in it already
+    # What is shown and what is stored in place of the source's text, if that may hold a secret.
+    name: str | None = None
+    origin: str | None = None
+    code_files: Sequence[Path] = ()  # the user's own, that were run to build it
 
 
 def existing_file(text: str) -> Path:

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError
+from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.models.model import Model
+from pixelaudit.models.outputs import Outputs
 from pixelaudit.models.preprocessing import Preprocessing
 from pixelaudit.models.signature import Signature
 
 
 @dataclass(frozen=True)
 class Runtime:
-    run: Callable[[NDArray[Any]], NDArray[Any]]
+    run: Callable[[NDArray[Any]], Outputs]
     signature: Signature
     dtype: np.dtype[Any]
     workers: int = 1  # calls at once
@@ -46,7 +47,7 @@ class RuntimeBackend:
                 digests.append(hashlib.file_digest(content, "sha256").hexdigest())
         return " ".join(digests) or None
 
-    def __call__(self, images: Pixels) -> NDArray[Any]:
+    def __call__(self, images: Pixels) -> Outputs:
         runtime = self._runtime
         size = runtime.signature.batch or runtime.max_batch or len(images)
         calls = -(-len(images) // size)
@@ -54,16 +55,16 @@ class RuntimeBackend:
         if share >= len(images):
             return self._in_turn(images, size)
         shares = [images[start : start + share] for start in range(0, len(images), share)]
-        return np.concatenate(list(self._pool.map(self._in_turn, shares, [size] * len(shares))))
+        return _joined(list(self._pool.map(self._in_turn, shares, [size] * len(shares))))
 
-    def _in_turn(self, images: Pixels, size: int) -> NDArray[Any]:
+    def _in_turn(self, images: Pixels, size: int) -> Outputs:
         run, signature, count = self._runtime.run, self._runtime.signature, len(images)
         if signature.batch and count % size:
             images = np.resize(images, (count + -count % size, *images.shape[1:]))
         inputs = self._inputs(images)
         parts = (inputs[start : start + size] for start in range(0, len(inputs), size))
-        rows = [run(p.reshape(signature.shape_for(p.shape))).reshape(len(p), -1) for p in parts]
-        return np.concatenate(rows)[:count]
+        replies = [_by_image(run(p.reshape(signature.shape_for(p.shape))), len(p)) for p in parts]
+        return {name: output[:count] for name, output in _joined(replies).items()}
 
     def _inputs(self, images: Pixels) -> NDArray[Any]:
         dtype, is_planar = self._runtime.dtype, self._runtime.signature.layout == "nchw"
@@ -96,10 +97,23 @@ def wrap_runtime(runtime: Runtime, name: str, given: Mapping[str, Any]) -> Model
     return Model(RuntimeBackend(runtime, preprocessing), name, framing, settings=settings)
 
 
-def scores_among(name: str, floats: list[str]) -> str:
-    """Which of a model's float outputs holds the class scores."""
-    floats = [output for output in floats if "aux" not in output.lower()] or floats
-    likely = [o for word in ("logit", "prob", "score") for o in floats if word in o.lower()]
-    if not floats:
-        raise InputError(f"{name} has no output of floats, and so no scores for its classes")
-    return (likely or floats)[0]
+def _by_image(outputs: Outputs, count: int) -> Outputs:
+    """The outputs that have an entry for each of `count` images, with that axis first."""
+    found = {}
+    for name, output in outputs.items():
+        if output.shape[:1] == (count,):
+            found[name] = output
+        elif count == 1:
+            found[name] = output[None]
+        elif output.ndim == 1 and output.size % count == 0:
+            found[name] = output.reshape(count, -1)
+    if not found:
+        shapes = ", ".join(str(output.shape) for output in outputs.values()) or "nothing"
+        raise ModelError(f"it returned {shapes} for {count} images, and not a row for each")
+    return found
+
+
+def _joined(replies: list[Outputs]) -> Outputs:
+    """Calls may differ in the outputs that they give, and in their order."""
+    shared = (name for name in replies[0] if all(name in reply for reply in replies))
+    return {name: np.concatenate([reply[name] for reply in replies]) for name in shared}

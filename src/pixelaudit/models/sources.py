@@ -1,6 +1,7 @@
 """Which adapter reads which kind of source. Each is imported only when it is needed."""
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -36,7 +37,8 @@ def from_text(text: str, wanted: Wanted) -> Loaded:
         )
     from pixelaudit.models.factory import call_factory
 
-    return from_object(call_factory(text, FORMS), text, wanted)
+    network, files = call_factory(text, FORMS)
+    return replace(from_object(network, text, wanted), code_files=files)
 
 
 def from_object(network: Any, name: str, wanted: Wanted) -> Loaded:

@@ -14,7 +14,7 @@ import torch
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import InputError
 from pixelaudit.models.model import Model
-from pixelaudit.models.outputs import unwrap
+from pixelaudit.models.outputs import named_outputs
 from pixelaudit.models.preprocessing import Preprocessing
 from pixelaudit.models.request import Loaded
 from pixelaudit.models.weights import load_weights
@@ -27,6 +27,8 @@ class TorchBackend:
     ) -> None:
         mean, std, self._scale, self._bgr = preprocessing
         self.module, self._is_nhwc = module, channels_last
+        self._output_name: str | None = None
+        self._copies_alone: int | None = None
         # An empty tensor with the dtype and device that the module computes in.
         self.like = next(
             (t for t in _tensors(module) if t.is_floating_point()), torch.empty(0)
@@ -45,6 +47,16 @@ class TorchBackend:
         )
         return moved
 
+    def asked_as(self, output_name: str | None, copies_alone: int | None) -> "TorchBackend":
+        """With `copies_alone`, `forward` shows it each image in a batch of that many copies."""
+        chosen = copy.copy(self)
+        chosen._output_name, chosen._copies_alone = output_name, copies_alone
+        return chosen
+
+    @property
+    def is_half_precision(self) -> bool:
+        return self.like.element_size() < 4
+
     def weights_digest(self) -> str:
         digest = hashlib.sha256()
         for tensor in self.module.state_dict().values():
@@ -60,12 +72,22 @@ class TorchBackend:
         return torch.from_numpy(images).to(self.like.device).permute(0, 3, 1, 2).to(self.like.dtype)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Preprocessing and module together. Call it within `evaluating`."""
+        """The scores, by preprocessing and module together. Call it within `evaluating`."""
+        if self._copies_alone is None:
+            return self._scores(pixels)
+        copies = (image.repeat(self._copies_alone, 1, 1, 1) for image in pixels)
+        return torch.stack([self._scores(c).reshape(len(c), -1)[0] for c in copies])
+
+    def _scores(self, pixels: torch.Tensor) -> torch.Tensor:
+        outputs = self._outputs(pixels)
+        scores: torch.Tensor = outputs[self._output_name or next(iter(outputs))]
+        return scores
+
+    def _outputs(self, pixels: torch.Tensor) -> dict[str, Any]:
         inputs = (pixels.flip(1) if self._bgr else pixels) / (255 / self._scale)
         inputs = (inputs - self._mean) / self._std
         inputs = inputs.permute(0, 2, 3, 1).contiguous() if self._is_nhwc else inputs
-        scores: torch.Tensor = unwrap(self.module(inputs))
-        return scores
+        return named_outputs(self.module(inputs))
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -80,15 +102,21 @@ class TorchBackend:
             for part, mode in modes if training else ():
                 part.training = mode
 
-    def __call__(self, images: Pixels) -> Floats:
-        with self.evaluating(), torch.no_grad():
-            pixels = self.to_tensor(images).clone(memory_format=torch.contiguous_format)
-            return to_numpy(torch.as_tensor(self.forward(pixels)))
+    def __call__(self, images: Pixels) -> dict[str, Any]:
+        return self._arrays(self.to_tensor(images).clone(memory_format=torch.contiguous_format))
 
-    def channels_last(self, images: Pixels) -> Floats:
+    def channels_last(self, images: Pixels) -> dict[str, Any]:
         """The same call with the batch laid out as convolutions like it. Not all models take it."""
+        return self._arrays(self.to_tensor(images))
+
+    def _arrays(self, pixels: torch.Tensor) -> dict[str, Any]:
         with self.evaluating(), torch.no_grad():
-            return to_numpy(torch.as_tensor(self.forward(self.to_tensor(images))))
+            outputs = self._outputs(pixels)
+        return {
+            name: to_numpy(output) if torch.is_tensor(output) else output
+            for name, output in outputs.items()
+            if self._output_name in (None, name)
+        }
 
 
 def _tensors(module: torch.nn.Module) -> Iterator[torch.Tensor]:
@@ -135,13 +163,33 @@ def wrap_module(
         module.to(target)
     if is_ours:
         module.eval()
-
     checked = Preprocessing.checked(preprocessing, framing.channels)
     if checked.needs_colour:
         framing = replace(framing, channels=3)
     backend = TorchBackend(module, checked, channels_last=loaded.layout == "nhwc")
     settings = checked._asdict() | ({"layout": "nhwc"} if loaded.layout == "nhwc" else {})
     return Model(backend, name, framing, settings=settings | {"device": str(backend.like.device)})
+
+
+def why_not_a_classifier(module: Any) -> str:
+    """What timm, torchvision and transformers say of a model whose argmax decides nothing."""
+    while isinstance(module, torch.nn.Sequential) and len(module):
+        module = module[-1]
+    config = getattr(module, "config", None)
+    task = getattr(config, "problem_type", None)
+    if task == "multi_label_classification":
+        return "its head is multi-label, so each label has a threshold of its own"
+    if task == "regression" or (task is None and getattr(config, "num_labels", None) == 1):
+        return "its head is for regression"
+    if not type(module).__module__.startswith(("timm.", "torchvision.")):
+        return ""
+    name, last = next(reversed(list(module.named_children())), ("", None))
+    is_cut = name in ("fc", "head", "heads", "classifier") and isinstance(last, torch.nn.Identity)
+    # A head of the user's own may have been put in after `num_classes=0`.
+    is_empty = getattr(module, "num_classes", None) == 0 and isinstance(
+        module.get_classifier(), torch.nn.Identity
+    )
+    return "it has no head, so it gives features" if is_cut or is_empty else ""
 
 
 def device_named(device: str) -> torch.device:

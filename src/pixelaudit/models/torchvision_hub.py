@@ -16,8 +16,8 @@ from pixelaudit.core.framing import Framing
 from pixelaudit.models.imagenet import published_classes
 from pixelaudit.models.request import Loaded, Wanted
 
-# As torchvision builds these when it loads their published weights.
-_AS_PUBLISHED = {"transform_input": True, "init_weights": False, "aux_logits": True}
+# With their published weights, these undo ImageNet's normalisation. Built without, they do not.
+_TWO_INPUTS = ("inception_v3", "googlenet")
 
 
 def load(text: str, wanted: Wanted) -> Loaded:
@@ -28,12 +28,27 @@ def load(text: str, wanted: Wanted) -> Loaded:
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise InputError(f"torchvision has no classifier {name!r}{hint}")
     versions = torchvision.models.get_model_weights(name).__members__
-    if (published := versions.get(version.upper() or "DEFAULT")) is None:
+    is_from_scratch = version.upper() == "SCRATCH"
+    if is_from_scratch and wanted.weights is None:
+        raise InputError(f"{text} is for weights that you trained: give them with --weights")
+    if name in _TWO_INPUTS and wanted.weights is not None and not version:
+        raise InputError(
+            f"torchvision's {name} scales its input in one way if it was tuned from the published "
+            f"weights, and in another if not: say {text}.DEFAULT or {text}.SCRATCH"
+        )
+    chosen = "DEFAULT" if is_from_scratch or not version else version.upper()
+    if (published := versions.get(chosen)) is None:
         raise InputError(f"the weights of torchvision's {name} are {', '.join(versions)}")
     steps, names = published.transforms(), published.meta["categories"]
     side = steps.crop_size[0]
 
-    options: dict[str, Any] = dict(_AS_PUBLISHED) if name in ("inception_v3", "googlenet") else {}
+    options: dict[str, Any] = {}
+    if name in _TWO_INPUTS:
+        options = {
+            "transform_input": not is_from_scratch,
+            "init_weights": False,
+            "aux_logits": True,
+        }
     options |= {"image_size": side} if name.startswith("vit_") else {}
     with torch.random.fork_rng(devices=[]):
         module = torchvision.models.get_model(

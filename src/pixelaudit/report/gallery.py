@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from markupsafe import Markup
+
 from pixelaudit.core.arrays import amplified
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.outcome import SMALLER_BUDGET, Example, Outcome, PixelChange
@@ -31,7 +33,7 @@ class Card:
     outcome: Outcome
     example: Example
     changes: tuple[PixelChange, ...]  # those to ring
-    pictures: list[str]  # clean and fooled, and the change amplified if it has no rings
+    pictures: list[Markup]  # clean and fooled, and the change amplified if it has no rings
 
     @property
     def file_name(self) -> str:
@@ -53,7 +55,7 @@ def cards_of(run: RunReader) -> Iterator[Card]:
             example.image,
             *([] if is_ringed else [amplified(example.clean, example.image)]),
         ]
-        pictures = [base64.b64encode(encode_png(pixels)).decode() for pixels in shown]
+        pictures = [Markup(base64.b64encode(encode_png(pixels)).decode()) for pixels in shown]
         changes = example.changes if is_ringed else ()
         room -= sum(map(len, pictures)) + _MARKUP_BYTES + _RING_BYTES * len(changes)
         if room < 0:

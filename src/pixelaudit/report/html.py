@@ -19,10 +19,11 @@ from pixelaudit.report.gallery import cards_of
 from pixelaudit.report.inspection import inspection_parts, stored_inspections
 from pixelaudit.report.pages import write_page
 from pixelaudit.report.plots import plots_of
+from pixelaudit.report.privacy import private_paths
 from pixelaudit.report.protection import protection_grids, protection_notes
 from pixelaudit.report.repeat import repeating
 from pixelaudit.report.tables import Grid
-from pixelaudit.report.text import main_budgets
+from pixelaudit.report.text import accuracy_rows
 from pixelaudit.report.transfer import transfer_grids, transfer_notes
 from pixelaudit.store import RunReader
 
@@ -37,10 +38,11 @@ def write_report(run: RunReader, path: Path) -> None:
     write_page(
         "report.html.jinja",
         path,
+        private=private_paths(run),
         summary=summary,
         info=run.info,
         words=wording,
-        budgets=main_budgets(summary),
+        accuracy_rows=accuracy_rows,
         plots=[(p.title, p.caption, as_svg(p.figure)) for p in plots_of(run, summary).values()],
         sections=dict(_sections(run)),
         cards=list(cards_of(run)),
@@ -48,7 +50,7 @@ def write_report(run: RunReader, path: Path) -> None:
         errors=run.errors(_LISTED_ERRORS),
         command=repeating(run),
         script=Markup(script),
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )
 
 

@@ -3,9 +3,9 @@
 from pixelaudit.analysis.summary import Summary
 from pixelaudit.report import wording
 from pixelaudit.report.pages import render
-from pixelaudit.report.text import main_budgets
+from pixelaudit.report.text import accuracy_rows
 
 
 def summary_html(summary: Summary) -> str:
-    values = {"info": summary.info, "words": wording, "budgets": main_budgets(summary)}
+    values = {"info": summary.info, "words": wording, "accuracy_rows": accuracy_rows}
     return render("answer.html.jinja", summary=summary, **values)

@@ -6,6 +6,7 @@ from types import TracebackType
 
 from rich.progress import BarColumn, Progress, TextColumn
 
+from pixelaudit.core.text import escaped_lines
 from pixelaudit.report.tables import plain_console
 
 _SECONDS_BETWEEN_LINES = 10
@@ -28,7 +29,7 @@ class ProgressDisplay:
         self._started = self._last_line = time.monotonic()
 
     def say(self, text: str) -> None:
-        self._console.print(text)
+        self._console.print(escaped_lines(text))
 
     def __enter__(self) -> "ProgressDisplay":
         self._started = self._last_line = time.monotonic()

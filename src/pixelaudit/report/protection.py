@@ -8,7 +8,7 @@ from pixelaudit.analysis.rates import Rate
 from pixelaudit.report.tables import Grid, as_text, number, percent, with_interval
 
 _HEADINGS = (
-    *("Defence or detector", "Fresh attack succeeds", "Clean points lost"),
+    *("Defence or detector", "Robust accuracy", "Fresh attack succeeds", "Clean points lost"),
     *("Stored examples stopped", "False alarms", "ROC AUC", "Added ms"),
 )
 _NONE = Rate(0, 0)
@@ -24,6 +24,7 @@ def protection_grids(rows: Sequence[Measure]) -> list[Grid]:
 def _cells(row: Measure) -> list[str]:
     return [
         row.name,
+        with_interval(row.fresh_accuracy or _NONE),
         with_interval(row.fresh_success or _NONE),
         number(None if row.accuracy_lost is None else 100 * row.accuracy_lost, "z.1f"),
         with_interval(row.undone or row.detected or _NONE),
@@ -38,9 +39,11 @@ def protection_notes(rows: Sequence[Measure], notes: Sequence[str]) -> list[str]
     sizes = (first.fresh_accuracy or _NONE).total, (first.clean_accuracy or _NONE).total
     return [
         *notes,
-        "Judge by the fresh attack, which knows the defence; the stored examples were made without "
-        "it. Where there is no fresh attack, one that knows the detector may well pass it. Fresh "
-        "attacks had {:,} images, and clean figures {:,}. Intervals are 95%.".format(*sizes),
+        "Judge by robust accuracy: the share of the same {:,} images that is still right after a "
+        "fresh attack, which knows the defence. Its success is among the images that each defence "
+        "gets right when clean, so it cannot rank them. The stored examples were made without the "
+        "defence. Where there is no fresh attack, one that knows the detector may well pass it. "
+        "Clean figures are from {:,} images. Intervals are 95%.".format(*sizes),
     ]
 
 

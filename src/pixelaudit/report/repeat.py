@@ -12,7 +12,8 @@ def repeating(run: RunReader) -> str:
     info, attacks = run.info, [attack.text for attack in run.attacks]
     choices = {name: info.arguments.get(name, "auto") for name in ("evaluator", "precision")}
     options = {"seed": info.seed, **{k: v for k, v in choices.items() if v != "auto"}}
-    options |= {name: info.arguments.get(name) for name in ("limit", "allow_chance")}
+    optional = "limit", "bits", "window", "allow_chance"
+    options |= {name: info.arguments.get(name) for name in optional}
     options = {name: value for name, value in options.items() if _is_given(value)}
     if not info.arguments.get("model") or not info.arguments.get("data"):
         given = "".join(f", {name}={value!r}" for name, value in options.items())
@@ -27,11 +28,11 @@ def repeating(run: RunReader) -> str:
     names = model.get("classes") or []
     if len(names) > _MOST_NAMES or any("," in name for name in names):
         model["classes"] = "YOUR-CLASSES.txt"
-    options = {"labels": info.arguments["labels"], **model, **options}
+    options = {"labels": info.arguments.get("labels"), **model, **options}
     for name, value in options.items():
         if _is_given(value):
             text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            words += [f"--{name.replace('_', '-')}", *[text] * (value is not True)]
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [text])]
     return shlex.join(words)
 
 

@@ -9,8 +9,11 @@ from rich.console import Console
 from rich.table import Table
 
 from pixelaudit.analysis.rates import Rate
+from pixelaudit.core.text import escaped
 
 DASH = "-"
+# A line under the headings, in ASCII: a log may be in any encoding.
+_RULED = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 class Grid(NamedTuple):
@@ -45,12 +48,14 @@ def as_text(parts: Sequence[Grid | str], width: int) -> str:
         if before is not None and (isinstance(part, Grid) or isinstance(before, Grid)):
             console.print()
         if isinstance(part, str):
-            console.print(part)
+            console.print(escaped(part))
             continue
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table = Table(box=_RULED, show_edge=False, pad_edge=False)
         for heading in part.headings:
-            table.add_column(heading, overflow="fold")
+            table.add_column(escaped(heading), overflow="fold")
         for row in part.rows:
-            table.add_row(*row)
-        console.print(*[part.title] * bool(part.title), table)
+            table.add_row(*map(escaped, row))
+        if part.title:
+            console.print(escaped(part.title))
+        console.print(table)
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines())

@@ -2,18 +2,29 @@
 
 from itertools import groupby
 
+from pixelaudit.analysis.accuracy import change_in_words
+from pixelaudit.analysis.rates import Rate
 from pixelaudit.analysis.summary import Summary
 from pixelaudit.core.budget import Budget
 from pixelaudit.report.tables import Grid, as_text
-from pixelaudit.report.wording import CAUTION, counted, effort, typical_change
+from pixelaudit.report.wording import cautions, counted, effort, typical_change
 
 _MOST_BUDGETS = 8
 
 
-def main_budgets(summary: Summary) -> list[Budget]:
-    """A long curve is thinned, keeping both ends."""
+def accuracy_rows(summary: Summary, is_thinned: bool = True) -> list[tuple[str, Rate]]:
+    """Clean accuracy, then each budget's, and last those of targeted attacks."""
+    rows = [("none", summary.clean_accuracy)]
+    for target, curve in [(None, summary.accuracy), *summary.targeted.items()]:
+        budgets = _thinned(list(curve)) if is_thinned else curve
+        rows += [(change_in_words(budget, target), curve[budget]) for budget in budgets]
+    return rows
+
+
+def _thinned(curves: list[Budget]) -> list[Budget]:
+    """A long curve keeps both of its ends."""
     kept = []
-    for _, group in groupby(summary.accuracy, key=lambda budget: budget.norm):
+    for _, group in groupby(curves, key=lambda budget: budget.norm):
         budgets = list(group)
         last = len(budgets) - 1
         steps = {round(step * last / (_MOST_BUDGETS - 1)) for step in range(_MOST_BUDGETS)}
@@ -23,8 +34,7 @@ def main_budgets(summary: Summary) -> list[Budget]:
 
 def summary_text(summary: Summary, width: int = 100) -> str:
     info = summary.info
-    accuracy = [["none", str(summary.clean_accuracy)]]
-    accuracy += [[str(budget), str(summary.accuracy[budget])] for budget in main_budgets(summary)]
+    accuracy = [[change, str(rate)] for change, rate in accuracy_rows(summary)]
     headings = ["Attack", "Fooled, of those attacked", "Mean queries", "Median change"]
     attacks = [
         [a.attack.text, str(a.success), effort(a), typical_change(a)] for a in summary.attacks
@@ -37,4 +47,4 @@ def summary_text(summary: Summary, width: int = 100) -> str:
         Grid("", ["Change", "Accuracy"], accuracy),
         Grid("", headings[:shown], [row[:shown] for row in attacks]),
     ]
-    return as_text([*parts, *summary.notes, CAUTION], width)
+    return as_text([*parts, *summary.notes, *cautions(summary)], width)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pixelaudit.analysis.transfer import Pair
+from pixelaudit.analysis.transfer import Pair, named_by_size
 from pixelaudit.report.tables import DASH, Grid, as_text, number, percent, with_interval
 
 _LEGEND = (
@@ -12,13 +12,14 @@ _LEGEND = (
     "random change of the same size."
 )
 _STOPPED_EARLY = (
-    "An attack that stops at its first success leaves weak examples, often far inside its budget. "
-    "To study transfer, run it with stop=never."
+    "A row that is named by the size of its examples stopped at the first success, so it says "
+    "nothing about the attack's budget."
 )
 
 
 def transfer_grids(pairs: Sequence[Pair]) -> list[Grid]:
     by_models: dict[tuple[str, str], list[Pair]] = defaultdict(list)
+    pairs = named_by_size(pairs)  # stored rows may be older than these names
     for pair in pairs:
         by_models[pair.source, pair.target].append(pair)
     grids = [_rates(own) for own in by_models.values()]
@@ -74,7 +75,7 @@ def transfer_notes(pairs: Sequence[Pair]) -> list[str]:
             "size, mean, std and the order of its classes."
             for target in doubtful
         ),
-        *[_STOPPED_EARLY] * stopped_early,
+        *([_STOPPED_EARLY] if stopped_early else []),
         _LEGEND,
     ]
 

@@ -3,13 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from pixelaudit.analysis.accuracy import change_in_words
 from pixelaudit.analysis.summary import AttackSummary, Summary
 from pixelaudit.core.budget import Budget
 from pixelaudit.core.outcome import Outcome
 from pixelaudit.report.tables import DASH
 from pixelaudit.store import RunInfo
 
-CAUTION = "Not found is not robust: a longer search may fool more. Intervals are 95%."
+
+def cautions(summary: Summary) -> Iterator[str]:
+    if summary.targeted:
+        yield (
+            "A targeted row counts only the images of other classes than its target, and says "
+            "nothing about other wrong answers."
+        )
+    yield "Not found is not robust: a longer search may fool more. Intervals are 95%."
 
 
 def counted(number: float, noun: str) -> str:
@@ -34,6 +42,12 @@ def answer(summary: Summary) -> Iterator[tuple[str, str, str]]:
         else:
             overturned = f"{rate.total - rate.count:,} of {counted(rate.total, 'image')}"
             yield f"With {change}, its answer was overturned on ", overturned, "."
+    for target, curve in summary.targeted.items():
+        budget, rate = min(curve.items(), key=lambda row: row[1].value or 0)
+        if rate.total:
+            change = change_in_words(budget, target)
+            others = f" of the {counted(rate.total, 'image')} of other classes."
+            yield f"With {change}, it keeps at most ", f"{rate.value:.1%}", others
 
 
 def searches(summary: Summary) -> Iterator[str]:
@@ -75,10 +89,15 @@ def spent(outcome: Outcome) -> str:
 
 def model_in_words(info: RunInfo) -> str:
     """What the model is fed and what it gives, so that a wrong guess is seen at once."""
-    settings, fed = info.model_settings, "8-bit pixels"
+    settings, (height, width, channels) = info.model_settings, info.size
+    colours = "grey" if channels == 1 else "BGR" if settings.get("bgr") else "RGB"
+    steps = [f"{height}x{width} {colours}"]
     if "mean" in settings:
         mean, std = (",".join(f"{v:.6g}" for v in settings[key]) for key in ("mean", "std"))
-        fed = f"{'BGR ' * settings['bgr']}pixels in 0..{settings['scale']:g}"
-        fed += "" if (mean, std) == ("0", "1") else f", less {mean}, over {std}"
-    size = "x".join(map(str, info.size))
-    return f"The model gets {size} {fed}, and gives {info.output} for {info.classes:,} classes."
+        steps.append(f"scaled to 0..{settings['scale']:g}")
+        if (mean, std) != ("0", "1"):
+            steps.append(f"normalised with mean {mean} and std {std}")
+    else:
+        steps.append("as 8-bit pixels")
+    chosen = f", in its output {settings['output_name']!r}" if "output_name" in settings else ""
+    return f"Input: {', '.join(steps)}. Scores: {info.output} for {info.classes:,} classes{chosen}."

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 _PNG_END = b"IEND\xaeB`\x82"
-_OUR_PICTURES = ("clean/[0-9][0-9][0-9][0-9][0-9]*.png", "examples/[0-9]*/[0-9]*-as-[0-9]*.png")
 _NAMED_PICTURES = """
 SELECT path FROM examples UNION SELECT clean_path FROM examples UNION SELECT path FROM pictures
 """
@@ -47,15 +46,6 @@ def renumber(db: sqlite3.Connection, places: Mapping[int, int]) -> None:
             f" WHERE {column} IN (SELECT old FROM moves)"
         )
         db.execute(f"UPDATE {table} SET {column} = -1 - {column} WHERE {column} < 0")
-
-
-def remove_stray_pictures(db: sqlite3.Connection, folder: Path) -> None:
-    """Those of outcomes that were cut off before their commit."""
-    named = {folder / path for (path,) in db.execute(_NAMED_PICTURES)}
-    for pattern in _OUR_PICTURES:
-        for path in set(folder.glob(pattern)) - named:
-            if path.resolve().is_relative_to(folder.resolve()):
-                path.unlink()
 
 
 def _is_whole(png: Path) -> bool:

@@ -42,17 +42,21 @@ class RunReader:
             problem = "needs a newer pixelaudit" if version > FORMAT_VERSION else "is not a run"
             raise InputError(f"{folder} {problem}: its format is {version}, not {FORMAT_VERSION}")
         if version < FORMAT_VERSION:
+            self._read_info()
             with self._database() as stored:
                 self._migrated = migrated(stored, version, self.picture)
             weakref.finalize(self, self._migrated.close)
         self._read_heading()
 
-    def _read_heading(self) -> None:
+    def _read_info(self) -> None:
         rows = list(self.rows("SELECT * FROM info"))
         try:
             self.info = RunInfo(**{key: json.loads(text) for key, text in rows})
         except (TypeError, ValueError) as error:
             raise InputError(f"cannot read {self.folder / DATABASE} ({one_line(error)})") from error
+
+    def _read_heading(self) -> None:
+        self._read_info()
         self.attacks = [
             AttackRecord(*row[1:8], uses_gradients=bool(row[8]))  # type: ignore[misc]
             for row in self.rows("SELECT * FROM attacks")
@@ -150,9 +154,21 @@ class RunReader:
 
     def picture(self, path: str) -> Pixels:
         try:
-            return read_png(self.file(path))
-        except OSError as error:
+            pixels = read_png(self.file(path))
+        except InputError:
+            raise
+        except Exception as error:  # Pillow has many kinds of error for a damaged file
             raise InputError(f"cannot read {self.folder / path} ({one_line(error)})") from error
+        if pixels.dtype != "uint8" or list(pixels.shape) != self.info.size:
+            size = "x".join(map(str, self.info.size))
+            raise InputError(f"{self.folder / path} is not the {size} picture that the run wrote")
+        return pixels
+
+    def picture_if_whole(self, path: str) -> Pixels | None:
+        try:
+            return self.picture(path)
+        except InputError:
+            return None
 
     def _example(self, row: tuple[Any, ...]) -> Example:
         prediction, confidence, *size, path, clean_path = row

@@ -1,6 +1,7 @@
 """Adds outcomes to a run as they finish. Hold `sole_writer` while one is open."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -55,7 +56,6 @@ class RunWriter:
                 self._insert("attacks", None, *astuple(attack), or_ignore=True)
             _set_info(db, info)
         with _writing(self._folder):
-            mending.remove_stray_pictures(db, self._folder)
             self._attack_ids = dict(db.execute("SELECT text, id FROM attacks"))
             self._clean_paths = dict(
                 db.execute("SELECT sample, clean_path FROM examples UNION SELECT * FROM pictures")
@@ -112,14 +112,23 @@ class RunWriter:
         return self._clean_paths[sample.index]
 
     def _new_png(self, stem: str, pixels: Pixels) -> str:
-        """An image that has moved to another place keeps its file, so a name may be taken."""
+        """No other file is ever replaced: it may be another image's, or the user's own."""
+        content = encode_png(pixels)
         names = (f"{stem}.png" if number == 1 else f"{stem}-{number}.png" for number in count(1))
-        name = next(name for name in names if not (self._folder / name).exists())
+        name = next(name for name in names if _is_free_for(self._folder / name, content))
         path = self._folder / name
         if not path.parent.is_dir():
             path.parent.mkdir(parents=True)
-        path.write_bytes(encode_png(pixels))
+        path.write_bytes(content)
         return name
+
+
+def _is_free_for(path: Path, content: bytes) -> bool:
+    """Whether there is no file, or what a kill or a power cut left of this very picture."""
+    if not os.path.lexists(path):
+        return True
+    is_plain = path.is_file() and not path.is_symlink()
+    return is_plain and content.startswith(path.read_bytes().rstrip(b"\0"))
 
 
 @contextmanager

@@ -45,7 +45,7 @@ class Material:
         return digest.hexdigest()
 
 
-def split(data: Any, labels: Any, test: Any, seed: int) -> tuple[Part, Part]:
+def split(data: Any, labels: Any, test: Any, seed: int, **depth: Any) -> tuple[Part, Part]:
     """To learn from, and to test on. Without `test`, a tenth is held out."""
     if isinstance(data, str) and data == "cifar10":
         data, test = "cifar10:train", "cifar10:test" if test is None else test
@@ -56,11 +56,11 @@ def split(data: Any, labels: Any, test: Any, seed: int) -> tuple[Part, Part]:
             folder.glob("test_batch.bin")
         ):
             data, test = from_cifar(batches), folder if test is None else test
-    dataset = open_data(data, labels)
+    dataset = open_data(data, labels, **depth)
     if len(dataset) < _FEWEST:
         raise InputError(f"training needs at least {_FEWEST} images, and there are {len(dataset)}")
     if test is not None:
-        other = open_data(*test) if isinstance(test, tuple) else open_data(test)
+        other = open_data(*(test if isinstance(test, tuple) else [test]), **depth)
         return Part(dataset, range(len(dataset))), Part(other, range(len(other)))
     held = dataset.sample(min(len(dataset) // 10, _MOST_HELD_OUT), seed)
     return Part(dataset, np.setdiff1d(range(len(dataset)), held).tolist()), Part(dataset, held)

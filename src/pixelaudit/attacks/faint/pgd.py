@@ -30,6 +30,9 @@ class FGSM(BoundedAttack):
     def ladder(self) -> str:
         return str(self)  # sharing would save one gradient, and not give the formula's result
 
+    def at_full_strength(self) -> Self:
+        return self
+
     def descend(self, rows: Rows) -> Looks:
         yield Look(rows.low * 0)
         step = self.geometry.steepest(rows.gradient) * -self.radius

@@ -28,7 +28,7 @@ class Pixel(PixelAttack):
 
     @property
     def stops_at_success(self) -> bool:
-        return self.pixels != "min"
+        return self.pixels != "min" and self.stop == "success"
 
     @property
     def sets_one_pixel_at_a_time(self) -> bool:
@@ -44,6 +44,7 @@ class Pixel(PixelAttack):
             guided=self.needs_gradients,
             one_pixel=self.pixels == 1,
             effort=self.queries or USUAL_QUERIES,
+            searches_on=self.stop == "never" and self.pixels != "min",
         )
         if self.pixels == "min":
             return (yield from fewest_pixels(climb, self.give_up))

@@ -28,9 +28,11 @@ _SHARED_PROBES = 1024  # kept for an image's other targets
 
 
 class Climb:
-    def __init__(self, task: Task, guided: bool, one_pixel: bool, effort: int) -> None:
+    def __init__(
+        self, task: Task, guided: bool, one_pixel: bool, effort: int, searches_on: bool
+    ) -> None:
         """`effort` is how many queries the search is meant to take at most."""
-        self.effort = effort
+        self.effort, self._searches_on = effort, searches_on
         self.task, self._guided, self._one_pixel = task, guided, one_pixel
         self.spent = 0
         self.is_stuck = False
@@ -83,7 +85,7 @@ class Climb:
             self._exchange(pixels)
         if self._guided and self._rounds_here == 0:
             slope: Slope = yield SlopeAt(dict(self._base), goal)
-            if goal.margin(slope.logits) < 0:
+            if goal.margin(slope.logits) < 0 and not self._searches_on:
                 return dict(self._base)
             proposer.follow(slope.gradient)
             self._level = float(self._loss(slope.logits))

@@ -33,7 +33,7 @@ class Cluster:
 
     @contextmanager
     def executor(self, brief: Brief) -> Iterator[Executor]:
-        if brief.model.name.startswith(tuple(URLS)):
+        if str(brief.model.source.get("source")).startswith(tuple(URLS)):
             raise InputError("a served model does its work on its server: drop --ray")
         with connected(self.address):
             from pixelaudit.engine.cluster.executor import RayExecutor

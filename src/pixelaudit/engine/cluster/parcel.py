@@ -1,20 +1,19 @@
 """A job packed for machines that have pixelaudit and its libraries, but not the user's files."""
 
-import site
 import sys
-import sysconfig
 from dataclasses import replace
-from types import ModuleType
 
 from ray import cloudpickle
 
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.engine.plan import Brief
+from pixelaudit.models.code import is_users_module
 
 
 def pack(brief: Brief) -> bytes:
     known = {"__main__", *cloudpickle.cloudpickle.list_registry_pickle_by_value()}
-    own = filter(_is_users_own, list(sys.modules.values()))
+    # The user's own modules travel with the model; an installed one is only named.
+    own = filter(is_users_module, list(sys.modules.values()))
     added = {module for module in own if module.__name__ not in known}
     try:
         for module in added:
@@ -49,13 +48,3 @@ def moved(brief: Brief, device: str) -> Brief:
     if (on := getattr(brief.model.backend, "on", None)) is None:
         return brief
     return replace(brief, model=replace(brief.model, backend=on(device)))
-
-
-def _is_users_own(module: object) -> bool:
-    """Such a module's code travels with the model; an installed one is only named."""
-    facts = vars(module) if isinstance(module, ModuleType) else {}
-    file, name = str(facts.get("__file__")), str(facts.get("__name__"))
-    installed = *site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")
-    is_source = file.endswith(".py") and sys.modules.get(name) is module
-    is_library = file.startswith(installed) or "-packages" in file
-    return is_source and not is_library and name.partition(".")[0] not in ("pixelaudit", "torch")

@@ -8,7 +8,7 @@ from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.spaces import SPACES
 from pixelaudit.data import open_data
-from pixelaudit.engine.chance import require_better_than_chance
+from pixelaudit.engine.check import checked
 from pixelaudit.engine.prepare import prepare
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.papers.forensics import claims, figures, tables
@@ -71,7 +71,7 @@ def reproduce_pixel_forensics(
         )
         if setup.label_of is None:
             raise InputError(f"{dataset.source} has no labels, and the paper's rates need them")
-        require_better_than_chance(setup, indices)
+        checked(setup, indices, allow_chance=False)
         networks[role] = Network(role, labelled(role, model, genuine), setup, SPACES[space])
     job: dict[str, Any] = {"size": size, "seed": seed, "images": len(dataset)}
     job |= {f"{role} weights digest": n.backend.weights_digest() for role, n in networks.items()}

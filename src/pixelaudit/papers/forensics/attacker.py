@@ -98,7 +98,8 @@ class Attacker:
         # With its label, an image that the clip has ruined would never be led to its target.
         is_labelled = sliver is None or not rows[0].is_targeted
         labels = np.array(list(map(network.label, self.indices))) if is_labelled else None
-        data = Dataset(network.setup.dataset.source, list(map(str, self.indices)), read, 3, labels)
+        names = list(map(str, self.indices))
+        data = Dataset(network.setup.dataset.source, names, read, 3, labels, has_model_indices=True)
         ProgressDisplay(0, self.progress).say(f"\n{network.title}: {name}")
         return audit(
             network.setup.model if sliver is None else sliver.as_model(), data,

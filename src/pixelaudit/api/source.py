@@ -1,0 +1,113 @@
+"""The model that a run attacked, and its examples at the full strength of their budgets."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pixelaudit.api.audit import audit
+from pixelaudit.api.defended import defended
+from pixelaudit.api.result import Result
+from pixelaudit.attacks import Attack, parse
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.files import slug
+from pixelaudit.data import Dataset
+from pixelaudit.engine.identity import changes, first_example_that_differs, identity_of
+from pixelaudit.engine.resume import with_stored_names
+from pixelaudit.engine.transfer import fit_target
+from pixelaudit.engine.verify import Judge
+from pixelaudit.models import Model, as_model, load_model
+from pixelaudit.models.sources import URLS
+from pixelaudit.store import RunReader
+
+_FOOLED = """
+SELECT sample, label, clean_path FROM examples JOIN samples s ON s.id = sample
+JOIN attacks a ON a.id = attack WHERE a.text = ? AND rank = 0 ORDER BY sample
+"""
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Those of one attack in one run."""
+
+    result: Result
+    attack: str
+
+
+def source_judge(result: Result, given: Any = None, device: str = "auto") -> Judge:
+    """The run's own model: as given, as the result holds it, or loaded as the run names it."""
+    store = result.store
+    model = as_model(given) if given is not None else result.model or _load_again(store, device)
+    if model.defence is None:
+        model = defended(model, *store.info.model_settings.get("defences", ()))
+    judge = fit_target(with_stored_names(model, store), store)
+    if path := first_example_that_differs(judge.model, store):
+        raise InputError(
+            f"{model.name} is not the model of this run: it answers otherwise on {path}. "
+            "Check its weights, mean and std"
+        )
+    stored = store.info.identity if given is None else {}
+    if stored and (changed := changes(stored, stored | identity_of(judge.model))):
+        raise InputError(
+            f"{model.name} has changed since the run, which had {', '.join(changed)}: "
+            "give it as it was (--model)"
+        )
+    return judge
+
+
+def stops_early(text: str) -> bool:
+    """An attack that is the user's own cannot be read back, and is taken to stop early."""
+    try:
+        attack = parse(text)
+    except InputError:
+        return True
+    return attack.at_full_strength() is not attack
+
+
+def at_full_strength(result: Result, attack: Attack, model: Model, progress: bool) -> Examples:
+    """An attack that stops at its first success leaves examples far inside its budget.
+
+    It is run again on the images that it fooled, without that stop. The new run is kept inside the
+    old one, so that this is done once.
+    """
+    store, strong = result.store, attack.at_full_strength()
+    if store.attacks_called(strong):
+        return Examples(result, str(strong))
+    if not (rows := list(store.rows(_FOOLED, str(attack)))):
+        return Examples(result, str(attack))
+    samples, labels, paths = zip(*rows, strict=True)
+    data = Dataset(
+        store.info.data,
+        list(map(str, samples)),
+        lambda index: store.picture(paths[index]),
+        store.info.size[2],
+        np.array(labels),
+        has_model_indices=True,
+    )
+    number = 1 + [record.text for record in store.attacks].index(str(attack))
+    folder = store.folder / "full-strength" / f"{number}-{slug(str(attack))}"
+    options: dict[str, Any] = {"seed": store.info.seed, "allow_chance": True, "progress": progress}
+    if os.access(store.folder, os.W_OK):
+        with suppress(InputError):  # the folder may be from another form of the same model
+            return Examples(audit(model, data, attacks=strong, out=folder, **options), str(strong))
+    return Examples(audit(model, data, attacks=strong, **options), str(strong))
+
+
+def _load_again(store: RunReader, device: str) -> Model:
+    options = dict(store.info.model_source)
+    source = options.pop("source", None)
+    if source is None:
+        raise InputError(
+            f"{store.folder} does not say where {store.info.model} is: give it (--model)"
+        )
+    file = Path(source.rpartition(":")[0])
+    # A run from someone else must not bring the code that is run, or say where a token goes.
+    if source.startswith(tuple(URLS)):
+        raise InputError("a run does not keep its server's address: give it (--model)")
+    if file.suffix == ".py" and (file.resolve() != file or file.is_relative_to(store.folder)):
+        raise InputError(f"{source} could have come with the run: to use it, give it (--model)")
+    options.pop("trust", None)  # only the user can give that
+    return load_model(source, **options, device=device)

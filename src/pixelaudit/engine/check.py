@@ -1,0 +1,105 @@
+"""The check of the model and the data that comes before any attack."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pixelaudit.analysis.confusion import Confusion
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.errors import InputError, ModelError
+from pixelaudit.engine.failures import Watch
+from pixelaudit.engine.movable import why_immovable
+from pixelaudit.engine.prepare import Setup
+from pixelaudit.engine.subjects import read_item
+from pixelaudit.engine.verify import Judge
+
+OVERRIDDEN = "The run went on although "
+_OVERRIDE = "--allow-chance (allow_chance=True) goes on regardless"
+_ROUND, _MOST_IMAGES, _MOST_UNLABELLED, _MOST_OF_A_CLASS = 16, 1000, 64, 20
+
+
+def checked(setup: Setup, indices: Sequence[int], allow_chance: bool) -> Setup:
+    """Stops a run whose figures would mean nothing. Its answers are kept for the run."""
+    survey = _Survey(setup, indices)
+    survey.run()
+    problem = survey.confusion.problem()
+    if not problem and len(survey.answers) == 1 and not allow_chance:
+        problem = why_immovable(setup.model, survey.some_images)
+    if problem and not allow_chance:
+        raise InputError(f"{setup.model.name} {problem}. {_OVERRIDE}")
+    notes = [f"{OVERRIDDEN}the model {problem}."] if problem else []
+    return replace(setup, clean_logits=survey.logits, notes=[*setup.notes, *notes])
+
+
+def require_movable(judge: Judge, images: Sequence[Pixels]) -> None:
+    """For a model that is shown another's examples, which it would otherwise seem to resist."""
+    answers = {int(logits.argmax()) for logits in judge.logits(images)}
+    if len(answers) == 1 and (problem := why_immovable(judge.model, images)):
+        raise InputError(f"{judge.model.name} {problem}. {_OVERRIDE}")
+
+
+class _Survey:
+    """Classifies random images of every class, until more of them would decide nothing."""
+
+    def __init__(self, setup: Setup, indices: Sequence[int]) -> None:
+        self._setup, model = setup, setup.model
+        # Alone, an image's scores do not depend on what else is in the run, to the last bit.
+        is_cheap_alone = model.settings.get("device") == "cpu"
+        self._judge = Judge(model) if is_cheap_alone else Judge(model, _ROUND, model.logits)
+        self._watch = Watch(model, setup.first)
+        self._waiting: dict[int | None, list[int]] = {}
+        # Labels that are only known once their image is read cannot guide the choice.
+        label_of = setup.label_of if setup.dataset.labels is not None else None
+        for index in np.random.default_rng(0).permutation(indices).tolist():
+            self._waiting.setdefault(label_of and label_of(index), []).append(index)
+        self._tried, self._shows_skill = 0, False
+        self.confusion = Confusion(setup.classes)
+        self.logits: dict[int, Floats] = {}
+        self.answers: set[int] = set()
+        self.some_images: list[Pixels] = []
+
+    def run(self) -> None:
+        while labels := [label for label in self._waiting if self._needs_more(label)]:
+            each = max(_ROUND // len(self._waiting), 1)
+            chosen = []
+            for label in labels:
+                chosen += self._waiting[label][-each:]
+                del self._waiting[label][-each:]
+            chosen.sort()
+            for start in range(0, len(chosen), _ROUND):
+                self._classify(chosen[start : start + _ROUND])
+            self._tried += len(chosen)
+            self._shows_skill = self.confusion.shows_skill()
+
+    def _needs_more(self, label: int | None) -> bool:
+        if not self._waiting[label]:
+            return False
+        if self._setup.label_of is None:
+            return len(self.answers) < 2 and self._tried < _MOST_UNLABELLED
+        is_settled = self._shows_skill and (len(self.answers) > 1 or len(self._waiting) == 1)
+        if label is None:
+            is_settled &= len(self.answers) > 1
+            is_open = any(map(self._is_in_doubt, list(self.confusion.answers)))
+            return (is_open or not is_settled) and self._tried < _MOST_IMAGES
+        return self._is_in_doubt(label) or (not is_settled and self._tried < _MOST_IMAGES)
+
+    def _is_in_doubt(self, label: int) -> bool:
+        if label not in self.confusion.answers:
+            return not self._tried
+        seen = self.confusion.answers[label].total()
+        return self.confusion.usual_answer(label) != label and seen < _MOST_OF_A_CLASS
+
+    def _classify(self, indices: Sequence[int]) -> None:
+        items = [read_item(self._setup, index) for index in indices]
+        readable = [(item.sample, item.clean) for item in items if item.clean is not None]
+        answers = self._watch.ask(self._judge.logits, [image for _, image in readable])
+        for (sample, image), logits in zip(readable, answers, strict=True):
+            if isinstance(logits, ModelError) or not np.isfinite(logits).all():
+                continue
+            self.logits[sample.index] = logits
+            self.answers.add(prediction := int(logits.argmax()))
+            if sample.label is not None:
+                self.confusion.add(sample.label, prediction)
+            if len(self.some_images) < 4:
+                self.some_images.append(image)

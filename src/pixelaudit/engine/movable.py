@@ -1,0 +1,115 @@
+"""Looks for any image at all that gets another answer, for a model that has given only one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.edits import corner_colours
+from pixelaudit.core.errors import ModelError
+from pixelaudit.core.goal import Goal
+from pixelaudit.engine.probes import cloudy_image
+from pixelaudit.engine.verify import Judge
+from pixelaudit.models import Model
+
+_ROUNDS, _ROUNDS_TO_JUDGE_PACE, _CANDIDATES = 48, 8, 16
+# Far past any audit's budget. With no limit at all, gradients also move a network that is fed
+# 0..1 in place of 0..255.
+_GRADIENT_RADIUS, _GRADIENT_STEPS = 32, 20
+
+
+def why_immovable(model: Model, images: Sequence[Pixels]) -> str:
+    """Nothing if some image gets another answer than these do."""
+    rng = np.random.default_rng(0)
+    search = _Search(model, images[0])
+    stages = [images], _probes(images[0], rng), _by_gradient(model, images, search.goal)
+    if any(search.moves(batch) for stage in stages for batch in stage):
+        return ""
+    margins = [search.margin]
+    for done in range(1, _ROUNDS + 1):
+        if search.moves([_patched(search.closest, rng) for _ in range(_CANDIDATES)]):
+            return ""
+        margins.append(search.margin)
+        if done >= _ROUNDS_TO_JUDGE_PACE:
+            pace = (margins[-1 - _ROUNDS_TO_JUDGE_PACE] - search.margin) / _ROUNDS_TO_JUDGE_PACE
+            if pace * (_ROUNDS - done) <= search.margin:
+                break
+    assert model.classes is not None
+    return (
+        f"answers {model.classes.name(search.goal.label)!r} whatever it is shown, so an audit "
+        f"would call it robust and mean nothing. {search.likeliest_cause()}"
+    )
+
+
+class _Search:
+    def __init__(self, model: Model, image: Pixels) -> None:
+        self._model, self._judge = model, Judge(model)
+        self.goal = Goal(int(self._judge.logits([image])[0].argmax()))
+        self.closest, self.margin = image, np.inf
+        self._seen: list[Floats] = []
+
+    def moves(self, images: Sequence[Pixels]) -> bool:
+        with suppress(ModelError):  # such an image says nothing
+            self._seen.append(raw := self._model.raw(np.stack(images)))
+            margins = np.nan_to_num(self.goal.margin(self._model.as_logits(raw)), nan=np.inf)
+            if margins.min() < self.margin:
+                self.closest, self.margin = images[margins.argmin()], float(margins.min())
+            if margins.min() < 0:
+                [logits] = self._judge.logits([images[margins.argmin()]])
+                return bool(self.goal.margin(logits) < 0)
+        return False
+
+    def likeliest_cause(self) -> str:
+        raw = np.concatenate(self._seen) if self._seen else np.zeros((1, 2))
+        if raw.shape[1] == 1:
+            return (
+                f"Its one output ran from {np.nanmin(raw):.3g} to {np.nanmax(raw):.3g}: return a "
+                "logit that is cut at 0, or a probability that is cut at 0.5 (--output)"
+            )
+        if self._model.asks_alone:
+            return "Its scores depend on the batch, as with a softmax over the wrong axis"
+        if raw.shape[1] > 2 and (np.diff(raw, axis=1) <= 0).all() and np.ptp(raw, axis=0).any():
+            return "Its scores always come sorted, as from topk: return them in class order"
+        return (
+            "Check its weights, and the input that it takes: --scale 255 for 0..255, --mean and "
+            "--std"
+        )
+
+
+def _probes(image: Pixels, rng: np.random.Generator) -> Iterator[list[Pixels]]:
+    shape = image.shape
+    yield [np.full(shape, colour, np.uint8) for colour in corner_colours(shape[2])]
+    yield [255 - image, image[::-1, ::-1], np.roll(image, 1, 2), np.full_like(image, 128)]
+    yield [rng.integers(256, size=shape, dtype=np.uint8) for _ in range(4)]
+    yield [rng.integers(2, size=shape, dtype=np.uint8) * 255 for _ in range(8)]
+    yield [cloudy_image(shape, rng) for _ in range(8)]
+
+
+def _patched(image: Pixels, rng: np.random.Generator) -> Pixels:
+    """With a rectangle of any size in one colour, or in noise."""
+    height, width, channels = image.shape
+    share = np.exp(rng.uniform(-np.log(max(height, width)), 0))
+    down, across = (max(round(side * share * rng.uniform(0.5, 1)), 1) for side in (height, width))
+    top, left = rng.integers(height - down + 1), rng.integers(width - across + 1)
+    shape = (channels,) if rng.random() < 0.8 else (down, across, channels)
+    patched = image.copy()
+    patched[top : top + down, left : left + across] = rng.integers(2, size=shape) * 255
+    return patched
+
+
+def _by_gradient(model: Model, images: Sequence[Pixels], goal: Goal) -> Iterator[list[Pixels]]:
+    """The steps of a descent, if the model has gradients."""
+    if not hasattr(model.backend, "forward"):
+        return
+    from pixelaudit.cone.gradients import margin_slopes
+
+    clean = changed = np.stack(images).astype(np.int16)
+    for _ in range(_GRADIENT_STEPS):
+        try:
+            slopes = margin_slopes(model, changed.astype(np.uint8), goal)
+        except ModelError:
+            return
+        step = (changed - 4 * np.sign(slopes) - clean).clip(-_GRADIENT_RADIUS, _GRADIENT_RADIUS)
+        changed = (clean + step).clip(0, 255).astype(np.int16)
+        yield list(changed.astype(np.uint8))
