@@ -18,8 +18,8 @@ class Classes:
         return self.names[index] if self.names else str(index)
 
     def index(self, text: int | str) -> int:
-        """The class meant by an index, a name or an alias."""
-        matches = set() if isinstance(text, int) else self._lookup(text)
+        """The class meant by a name, an alias or, if no class is called that, an index."""
+        matches = self._lookup(str(text))
         if len(matches) > 1:
             raise InputError(f"{text!r} names several classes, {sorted(matches)}: use an index")
         if matches:
@@ -55,4 +55,5 @@ class Classes:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.replace("_", " ").casefold().split())
+    words = " ".join(text.replace("_", " ").casefold().split())
+    return (words.lstrip("0") or "0") if words.isdecimal() else words

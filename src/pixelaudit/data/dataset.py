@@ -1,7 +1,7 @@
 """A set of images that are read one at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,14 @@ class Dataset:
     read_label: Callable[[int], Any] | None = None
     notes: Sequence[str] = ()
     paths: Mapping[str, str | None] = field(default_factory=dict)  # that open it again, if any do
+    # The labels are places in the model's output, even where its classes are named by numbers.
+    has_model_indices: bool = False
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def noting(self, *notes: str) -> "Dataset":
+        return replace(self, notes=[*self.notes, *notes])
 
     def two_sizes(self, indices: Sequence[int]) -> dict[tuple[int, int], str]:
         """Up to two different sizes among these images, each with the name of one."""

@@ -1,6 +1,7 @@
 """Turns the labels that come with data into the model's class indices."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,19 +10,22 @@ import numpy as np
 from pixelaudit.core.arrays import Ints
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
-from pixelaudit.data.dataset import Dataset
+from pixelaudit.data.dataset import Dataset, UnreadableError
+from pixelaudit.data.depth import spread
+from pixelaudit.data.wording import some
 
 LabelOf = Callable[[int], int]
+_LABELS_SAMPLED = 256
 
 
 def with_labels(dataset: Dataset, labels: Any) -> Dataset:
     """Accepts indices, one-hot rows or class names."""
     array = np.atleast_1d(labels.numpy(force=True) if hasattr(labels, "detach") else labels)
-    dataset = replace(dataset, read_label=None)
+    dataset = replace(dataset, read_label=None, has_model_indices=False)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
-        array = array.argmax(axis=1)
+        array, dataset = array.argmax(axis=1), replace(dataset, has_model_indices=True)
     if array.shape != (len(dataset),):
         raise InputError(
             f"there are {len(dataset)} images, but the labels have shape {array.shape}: "
@@ -41,12 +45,7 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
 def match_labels(dataset: Dataset, classes: Classes) -> tuple[LabelOf | None, Classes, list[str]]:
     """Each image's class for this model, the classes with the best names known, and notes."""
     if dataset.read_label is not None:
-        table, notes = None, list[str]()
-        if dataset.label_names is not None:
-            table, classes, notes = _match_all(
-                dataset, np.arange(len(dataset.label_names)), classes
-            )
-        return _as_read(dataset, dataset.read_label, table, classes), classes, notes
+        return _as_read(dataset, dataset.read_label, classes)
     if dataset.labels is None:
         return None, classes, []
     labels, classes, notes = _match_all(dataset, dataset.labels, classes)
@@ -54,9 +53,15 @@ def match_labels(dataset: Dataset, classes: Classes) -> tuple[LabelOf | None, Cl
 
 
 def _as_read(
-    dataset: Dataset, read: Callable[[int], Any], table: Ints | None, classes: Classes
-) -> LabelOf:
-    """`table` has the model's class for each of the dataset's own."""
+    dataset: Dataset, read: Callable[[int], Any], classes: Classes
+) -> tuple[LabelOf, Classes, list[str]]:
+    table: list[int] = []  # the model's class for each of the dataset's own
+    are_names, notes = False, list[str]()
+    if dataset.label_names is not None:
+        own, classes, notes = _match_all(dataset, np.arange(len(dataset.label_names)), classes)
+        table = own.tolist()
+    elif not dataset.has_model_indices and _has_misplaced_numbers(classes):
+        are_names, notes = _numbers_are_names(_sampled_numbers(read, len(dataset)), classes)
 
     def label_of(index: int) -> int:
         value = np.ravel(read(index))
@@ -66,44 +71,81 @@ def _as_read(
         )
         if isinstance(label, str):
             return classes.index(label)
-        if label is None or label % 1:
-            raise InputError(f"item {index} of {dataset.source} has the label {value}, not a class")
-        is_named = table is not None and 0 <= label < len(table)
-        return classes.index(int(table[int(label)] if is_named and table is not None else label))
+        if isinstance(label, int | float) and label % 1 == 0:
+            number = int(label)
+            if are_names and not is_one_hot:
+                if classes.knows(str(number)):
+                    return classes.index(number)
+            elif 0 <= number < len(table):
+                return table[number]
+            elif 0 <= number < classes.count:
+                return number
+        raise InputError(
+            f"item {index} of {dataset.source} has the label {value}, "
+            f"which is not one of the model's {classes.count} classes"
+        )
 
-    return label_of
+    return label_of, classes, notes
+
+
+def _sampled_numbers(read: Callable[[int], Any], count: int) -> list[int]:
+    numbers = []
+    for index in spread(count, _LABELS_SAMPLED):
+        with suppress(UnreadableError):
+            value = np.ravel(read(index))
+            if len(value) == 1 and value.dtype.kind in "biuf" and np.isfinite(value[0]):
+                numbers.append(int(value[0]))
+    return numbers
+
+
+def _has_misplaced_numbers(classes: Classes) -> bool:
+    """Whether a number could be one class's name, and another's index or none."""
+    return any(
+        name.strip().removeprefix("-").isdecimal() and int(name) != index
+        for index, name in enumerate(classes.names)
+    )
+
+
+def _numbers_are_names(numbers: Sequence[int], classes: Classes) -> tuple[bool, list[str]]:
+    """The labels are judged together: one by one, a name and an index could fall on one class."""
+    if not numbers or not _has_misplaced_numbers(classes):
+        return False, []
+    if unknown := [number for number in numbers if not classes.knows(str(number))]:
+        return False, [f"The labels were taken as indices, as no class is named {unknown[0]}."]
+    return True, ["The labels were matched to the classes that have those numbers as names."]
 
 
 def _match_all(dataset: Dataset, labels: Ints, classes: Classes) -> tuple[Ints, Classes, list[str]]:
     names = dataset.label_names
     notes: list[str] = []
-    # Indices stand only if the names say nothing against them.
-    if (
-        names is not None
-        and classes.names
-        and not (dataset.labels_are_indices and _fit(names, classes))
-    ):
-        present = set(labels.tolist())
-        matched = [classes.index(name) if i in present else -1 for i, name in enumerate(names)]
-        labels = np.array(matched)[labels]
-    elif names is not None and all(name.isdecimal() for name in names):
-        numbers = [int(name) for name in names]
-        labels = np.array(numbers)[labels]
-        if numbers != sorted(numbers):
-            notes.append(
-                "Classes named by numbers are taken as those numbers. If the model learnt them in "
-                "text order (0, 1, 10, 11, 2, ...), give that order with --classes."
-            )
-    elif names is not None and not classes.names and len(names) == classes.count:
+    if dataset.has_model_indices:
+        pass
+    elif names is None:
+        numbers, places = np.unique(labels, return_inverse=True)
+        are_names, notes = _numbers_are_names(numbers.tolist(), classes)
+        if are_names:
+            labels = np.array(list(map(classes.index, numbers.tolist())))[places]
+    elif all(name.isdecimal() for name in names) and not all(map(classes.knows, names)):
+        numbers = np.array([int(name) for name in names])
+        labels = numbers[labels]
+        if (np.diff(numbers) < 0).any() or _has_misplaced_numbers(classes):
+            notes.append("The numbers that name the data's classes were taken as class indices.")
+    elif classes.names:
+        # Indices stand only if the names say nothing against them.
+        if not (dataset.labels_are_indices and _fit(names, classes)):
+            present = set(labels.tolist())
+            matched = [classes.index(name) if i in present else -1 for i, name in enumerate(names)]
+            labels = np.array(matched)[labels]
+    elif len(names) == classes.count:
         classes = Classes(classes.count, tuple(names))
         if not dataset.labels_are_indices:
             notes.append(
-                f"The model has no class names, so the data's are taken in sorted order: "
-                f"{_some(names)}."
+                f"The model has no class names, so the data's were taken in sorted order: "
+                f"{some(list(map(repr, names)))}."
             )
     elif not dataset.labels_are_indices:
         raise InputError(
-            f"{dataset.source} names {len(names or ())} classes ({_some(names or ())}) and the "
+            f"{dataset.source} names {len(names)} classes ({some(list(map(repr, names)))}) and the "
             f"model has {classes.count} without names: give its class names in order (--classes)"
         )
     low, high = int(labels.min()), int(labels.max())
@@ -122,7 +164,3 @@ def _fit(names: Sequence[str], classes: Classes) -> bool:
         classes.is_called(i, name) or not classes.knows(name) for i, name in enumerate(names)
     )
     return len(names) == classes.count and all(in_place)
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:3])) + (", ..." if len(names) > 3 else "")
