@@ -75,7 +75,7 @@ def test_numbered_files_are_not_mixed_up_with_their_labels(
     rows = [("file", "label")] * header + [(f"{n}.png", str(k)) for n, k in enumerate(labels)]
     path.write_text("\n".join(mark.join(row[::-1] if flip else row) for row in rows))
     files = [f"{n}.png" for n in range(len(labels))]
-    assert read_label_table(path, files, [".png"]) == dict(enumerate(labels))
+    assert read_label_table(path, files).labels == dict(enumerate(labels))
 
 
 @pytest.mark.parametrize(
@@ -86,10 +86,11 @@ def test_numbered_files_are_not_mixed_up_with_their_labels(
         ("1.png,0\ncafé.png,#N/A", "line 2: café.png has no label"),
         ("1.png,0\ncafé.png,about 2\nc d.png,1", "line 2: 'about 2' is not an index"),
         ("1.png;1.000", "in thousands"),
+        ("file,label\n1.png,1,2", "line 2: 1.png has a second number"),
         ("1.png,0.5", "not a whole number"),
         ('1.png,"1,200"', "from 1200 to 1200"),
         ("1.png,0\n1.png,2\n", "both 0 and 2"),
-        ("file,a,b\n1.png,0,2\n", "put the heading 'label'"),
+        ("file,a,b\n1.png,0,2\n", "columns a, b: say which.*--labels"),
         ("1.png\ncafé.png\n", "needs a column"),
         ("", "needs a column"),
         ("1.png,1\ncafé.png,3\n", "count from 1"),
@@ -270,11 +271,9 @@ def test_accuracy_near_chance_stops_the_run_with_the_likely_cause(spoil, options
 )
 def test_other_columns_and_folders_are_not_mistaken_for_the_right_ones(text, expected, tmp_path):
     (tmp_path / "t.csv").write_text(text)
-    read = partial(
-        read_label_table, tmp_path / "t.csv", [f"cat/{n}.png" for n in range(3)], [".png"]
-    )
+    read = partial(read_label_table, tmp_path / "t.csv", [f"cat/{n}.png" for n in range(3)])
     if isinstance(expected, dict):
-        assert read() == expected
+        assert read().labels == expected
     else:
         with pytest.raises(pa.InputError, match=expected):
             read()

@@ -1,7 +1,5 @@
 """Images held in arrays and `.npz` archives."""
 
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,7 +13,9 @@ from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.limits import require_modest_archive
 from pixelaudit.data.dataset import Dataset, Numbers
+from pixelaudit.data.depth import OPTIONS, Depth, Samples
 from pixelaudit.data.labels import with_labels
+from pixelaudit.data.wording import some
 
 # The usual names of images and their labels. A test split goes before a training one.
 _KEYS = {
@@ -29,8 +29,12 @@ _KEYS = {
 _DUST = 1e-4
 
 
-def from_arrays(images: Any, source: str = "the array") -> Dataset:
-    array = as_batch(images, source)
+def from_arrays(
+    images: Any, depth: Depth, source: str = "the array", label_count: int | None = None
+) -> Dataset:
+    array = as_batch(images, source, label_count)
+    if depth.range is not None:
+        return in_stated_range(array, depth, source)
     scale = scale_to_bytes(array, source)
 
     def read(index: int) -> Pixels:
@@ -42,6 +46,18 @@ def from_arrays(images: Any, source: str = "the array") -> Dataset:
     return Dataset(source, Numbers(len(array)), read, array.shape[-1])
 
 
+def in_stated_range(array: NDArray[Any], depth: Depth, source: str) -> Dataset:
+    def deep_samples(index: int) -> Samples | None:
+        return None if array.dtype == np.uint8 else Samples(array[index])
+
+    def read(index: int) -> Pixels:
+        samples = Samples(np.array(array[index], order="C"))
+        return depth.pixels(samples, f"image {index} of {source}")
+
+    _, notes = depth.settled(source, len(array), deep_samples)
+    return Dataset(source, Numbers(len(array)), read, array.shape[-1], notes=notes)
+
+
 def plain_numbers(values: Any) -> Any:
     """Tensors may be on a GPU, hold a gradient, or have a type that NumPy lacks."""
     if isinstance(values, list | tuple) and values and hasattr(values[0], "detach"):
@@ -51,7 +67,7 @@ def plain_numbers(values: Any) -> Any:
     return (values.float() if "bfloat" in str(values.dtype) else values).numpy(force=True)
 
 
-def as_batch(images: Any, source: str) -> NDArray[Any]:
+def as_batch(images: Any, source: str, label_count: int | None = None) -> NDArray[Any]:
     """Numbers as (N, H, W, C), without a copy where they are an array already."""
     try:
         array = np.asarray(plain_numbers(images))
@@ -61,10 +77,8 @@ def as_batch(images: Any, source: str) -> NDArray[Any]:
         raise InputError(f"{source} holds no images")
     if array.dtype.kind not in "biuf":
         raise InputError(f"{source} holds {array.dtype} values, not pixels")
-    if array.ndim == 3 and hasattr(images, "detach") and len(array) == 3 != array.shape[2]:
-        array = array[None]  # one image, as PyTorch lays it out
     if array.ndim == 3:
-        return array[None] if array.shape[-1] in (1, 3) else array[..., None]
+        return _one_image_or_grey_ones(images, array, source, label_count)
     if array.ndim == 4 and array.shape[-1] in (1, 3):
         return array
     if array.ndim == 4 and array.shape[1] in (1, 3):
@@ -72,6 +86,28 @@ def as_batch(images: Any, source: str) -> NDArray[Any]:
     raise InputError(
         f"{source} has shape {array.shape}; images are (N, H, W, C) with 1 or 3 channels"
     )
+
+
+def _one_image_or_grey_ones(
+    images: Any, array: NDArray[Any], source: str, label_count: int | None
+) -> NDArray[Any]:
+    if isinstance(images, list | tuple) and hasattr(images[0], "shape"):
+        return array[..., None]
+    if hasattr(images, "detach") and len(array) == 3 != array.shape[2]:
+        return array.transpose(1, 2, 0)[None]  # as PyTorch lays out one image
+    if array.shape[2] in (1, 3):
+        return array[None]
+    if label_count != len(array) and len(array) == 3:
+        raise InputError(
+            f"{source} has shape {array.shape}, which could be one colour image or three grey "
+            "ones: give it four dimensions, as array[None] or array[..., None]"
+        )
+    if label_count != len(array) and array.shape[2] in (2, 4):
+        raise InputError(
+            f"{source} has shape {array.shape}, which could be one image with an alpha channel or "
+            f"{len(array)} grey ones: give it as (N, H, W, C), with 1 or 3 channels"
+        )
+    return array[..., None]
 
 
 def scale_to_bytes(array: NDArray[Any], source: str) -> float:
@@ -85,9 +121,12 @@ def scale_to_bytes(array: NDArray[Any], source: str) -> float:
         np.abs(part - np.rint(part)).max() <= _DUST for part in np.atleast_1d(array)
     ):
         return 1.0
+    if array.dtype.kind in "iu":
+        raise InputError(f"{source} runs from {low:g} to {high:g}, beyond 0..255: {OPTIONS}")
     raise InputError(
         f"{source} runs from {low:.4g} to {high:.4g}, which is neither 0..1 nor whole numbers in "
-        "0..255: give the pixels before normalisation, and mean and std with the model"
+        "0..255: give the pixels before normalisation, and mean and std with the model; "
+        "for measured values, give --bits or --window"
     )
 
 
@@ -95,7 +134,9 @@ def open_npy(path: Path) -> NDArray[Any]:
     """Mapped, so that only the images in use are in memory."""
     try:
         array: NDArray[Any] = np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError) as error:
+    except OSError:
+        raise
+    except Exception as error:  # a damaged header is parsed as Python
         raise InputError(
             f"cannot read {path} as an array of numbers ({one_line(error)})"
         ) from error
@@ -111,17 +152,26 @@ def open_npz(path: Path) -> Iterator[Any]:
             yield archive
     except InputError:
         raise
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except Exception as error:  # the zip and array readers raise every kind on damaged files
         raise InputError(f"{path} is not a readable .npz file ({one_line(error)})") from error
 
 
-def from_npz(path: Path) -> Dataset:
+def from_npz(path: Path, depth: Depth, label_count: int | None) -> Dataset:
     with open_npz(path) as archive:
         images, labels = pick_keys(path, archive.files)
-        dataset = from_arrays(archive[images], f"{images!r} in {path}")
-        if labels is not None:
-            dataset = with_labels(dataset, archive[labels])
-    return replace(dataset, source=str(path))
+        own = None if labels is None else np.atleast_1d(archive[labels])
+        count = label_count if own is None else len(own)
+        dataset = from_arrays(archive[images], depth, f"{images!r} in {path}", count)
+        if own is not None:
+            dataset = with_labels(dataset, own)
+        return replace(dataset, source=str(path)).noting(*notes_on_keys(path, archive.files))
+
+
+def notes_on_keys(path: Path, keys: list[str]) -> list[str]:
+    images, labels = pick_keys(path, keys)
+    if not (others := [repr(key) for key in keys if key not in (images, labels)]):
+        return []
+    return [f"Of {path.name}, {images!r} and {labels!r} were used, and not {some(others)}."]
 
 
 def pick_keys(path: Path, keys: list[str]) -> tuple[str, str | None]:

@@ -7,6 +7,7 @@ import numpy as np
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
 from pixelaudit.data.dataset import Dataset
+from pixelaudit.data.depth import UNSTATED, Depth, Samples
 
 _RECORD = 1 + 3 * 32 * 32
 _CLASSES = [
@@ -30,14 +31,16 @@ def batch_files(path: Path) -> list[Path]:
     return [path] if path.suffix.lower() == ".bin" else []
 
 
-def from_cifar(files: list[Path]) -> Dataset:
+def from_cifar(files: list[Path], depth: Depth = UNSTATED) -> Dataset:
     batches = [_records(file) for file in files]
     places = [(batch, row) for batch, records in enumerate(batches) for row in range(len(records))]
 
     def read(index: int) -> Pixels:
         batch, row = places[index]
-        return np.array(batches[batch][row, 1:].reshape(3, 32, 32).transpose(1, 2, 0), order="C")
+        image = np.array(batches[batch][row, 1:].reshape(3, 32, 32).transpose(1, 2, 0), order="C")
+        return depth.pixels(Samples(image), f"image {row} of {files[batch]}")
 
+    _, notes = depth.settled(str(files[0]), len(places), lambda _: None, glance=())
     return Dataset(
         source=str(files[0] if len(files) == 1 else files[0].parent),
         names=[f"{files[batch].stem}-{row}" for batch, row in places],
@@ -45,6 +48,7 @@ def from_cifar(files: list[Path]) -> Dataset:
         channels=3,
         labels=np.concatenate([records[:, 0] for records in batches]).astype(np.int64),
         label_names=_CLASSES,
+        notes=notes,
     )
 
 

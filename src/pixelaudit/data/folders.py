@@ -1,7 +1,7 @@
 """Image files: alone, in a flat folder, in a folder for each class, or listed in a table."""
 
-import os
-from collections.abc import Iterator, Sequence, Set
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,109 +9,104 @@ import numpy as np
 
 from pixelaudit.core.errors import InputError
 from pixelaudit.data.dataset import Dataset, UnreadableError
-from pixelaudit.data.files import SUFFIXES, read_image, upright_size
-from pixelaudit.data.label_table import read_label_table
+from pixelaudit.data.depth import Depth
+from pixelaudit.data.files import deep_samples, read_image, upright_size
+from pixelaudit.data.folder_tables import find_table, require_no_unused_table
+from pixelaudit.data.label_table import LabelTable
 from pixelaudit.data.labels import with_labels
+from pixelaudit.data.listing import list_images, subfolders
+from pixelaudit.data.wording import left_out_notes, printable, some
 
-_SPLITS = ("train", "training", "val", "valid", "validation", "test", "testing")
-_TABLES = ("labels.csv", "labels.tsv")
+_SPLIT = re.compile(
+    r"((seg|data|images?|imgs?)[ _-])?(train(ing)?|val(id(ation)?)?|test(ing)?|eval|dev|holdout)"
+    r"[ _-]?(set|split|data|images?|imgs?|\d+)?",
+    re.IGNORECASE,
+)
+_ALSO_CLASS_NAMES = ("train", "valid")
 
 
-def from_file(path: Path) -> Dataset:
+def from_file(path: Path, depth: Depth) -> Dataset:
+    depth, notes = depth.settled(str(path), 1, lambda _: deep_samples(path))
     try:
-        image = read_image(path)
+        image = read_image(path, depth)
     except UnreadableError as error:
         raise InputError(f"{path} is {error}") from error
-    return Dataset(str(path), [printable(path.name)], lambda _: image, channels=3)
+    return Dataset(str(path), [printable(path.name)], lambda _: image, channels=3, notes=notes)
 
 
-def from_folder(root: Path, table: Path | None = None) -> Dataset:
-    loose, folders, tables = _entries(root)
-    if table is None and len(tables) > 1:
-        raise InputError(f"{root} has {' and '.join(tables)}: say which to use (--labels)")
-    if table is not None or tables:
-        return _from_table(root, table or root / tables[0])
-    if folders and not loose and all(folder.lower() in _SPLITS for folder in folders):
-        raise InputError(
-            f"{root} holds splits and not classes: give one, such as {root / folders[-1]}"
-        )
-    by_class = [list(_walk(root / name, f"{name}/", {root.resolve()})) for name in folders]
-    sorted_files = [file for files in by_class for file in files]
-    if loose and sorted_files:
-        raise InputError(
-            f"{root} has images of its own ({loose[0]}) and in folders ({sorted_files[0]}): "
-            "keep to one or the other"
-        )
-    dataset = _of_files(root, loose or sorted_files)
-    if loose:
-        return dataset
-    labels = np.repeat(np.arange(len(folders)), list(map(len, by_class)))
-    names = list(map(printable, folders))
-    return replace(dataset, labels=labels, label_names=names, labels_are_indices=False)
+def from_folder(root: Path, labels: str | None, depth: Depth) -> Dataset:
+    """`labels` is a table, a table and its column as TABLE:COLUMN, or the own table's column."""
+    listing = list_images(root)
+    files, others = listing.images, listing.others
+    if table := find_table(root, listing, labels):
+        dataset = _from_table(root, files, table, depth)
+        used = table.path.absolute()
+        others = [file for file in others if (root / file).absolute() != used]
+    else:
+        require_no_unused_table(root, listing)
+        is_flat = not any("/" in file for file in files)
+        dataset = of_files(root, files, depth) if is_flat else _from_classes(root, files, depth)
+    return dataset.noting(*left_out_notes(others))
 
 
-def _from_table(root: Path, table: Path) -> Dataset:
-    files = images_under(root)
-    labels = dict(sorted(read_label_table(table, files, SUFFIXES).items()))
-    values = list(labels.values())
-    is_numeric = all(isinstance(value, int) for value in values)
-    dataset = _of_files(root, [files[index] for index in labels])
-    unlisted = len(files) - len(labels)
-    notes = [f"{unlisted:,} of the folder's images are not in {table.name}, and were left out."]
-    labelled = with_labels(dataset, values if is_numeric else list(map(str, values)))
-    return replace(labelled, notes=notes if unlisted else [])
-
-
-def _of_files(root: Path, files: Sequence[str]) -> Dataset:
-    if not files:
-        raise InputError(f"{root} holds no images")
+def of_files(root: Path, files: Sequence[str], depth: Depth) -> Dataset:
+    depth, notes = depth.settled(str(root), len(files), lambda i: deep_samples(root / files[i]))
     return Dataset(
         source=str(root),
         names=[file if file.isascii() else printable(file) for file in files],
-        read=lambda index: read_image(root / files[index]),
+        read=lambda index: read_image(root / files[index], depth),
         channels=3,
         measure=lambda index: upright_size(root / files[index]),
+        notes=notes,
     )
 
 
-def images_under(root: Path) -> list[str]:
-    """Their paths from `root`, in order. There is at least one."""
-    if not (files := list(_walk(root, "", set()))):
-        raise InputError(f"{root} holds no images")
-    return files
+def _from_table(root: Path, files: Sequence[str], table: LabelTable, depth: Depth) -> Dataset:
+    labels = dict(sorted(table.labels.items()))
+    values, listed = list(labels.values()), [files[index] for index in labels]
+    is_numeric = all(isinstance(value, int) for value in values)
+    notes = [f"The labels are from {table.column} of {printable(table.path.name)}."]
+    if unlisted := [file for index, file in enumerate(files) if index not in labels]:
+        notes.append(
+            f"{len(unlisted):,} of the folder's images are not in {printable(table.path.name)}, "
+            f"and were left out: {some(unlisted)}."
+        )
+    folders = sorted({file.partition("/")[0] for file in listed})
+    if len(splits := list(filter(_SPLIT.fullmatch, folders))) > 1:
+        notes.append(f"The table lists images of several splits, taken together: {some(splits)}.")
+    dataset = of_files(root, listed, depth).noting(*notes)
+    return with_labels(dataset, values if is_numeric else list(map(str, values)))
 
 
-def _walk(folder: Path, prefix: str, above: Set[Path]) -> Iterator[str]:
-    if (real := folder.resolve()) in above:  # a link back up
-        return
-    images, folders, _ = _entries(folder)
-    yield from (prefix + name for name in images)
-    for name in folders:
-        yield from _walk(folder / name, f"{prefix}{name}/", above | {real})
+def _from_classes(root: Path, files: Sequence[str], depth: Depth) -> Dataset:
+    if "/" not in files[0]:
+        raise InputError(
+            f"{root} has images of its own ({files[0]}) and in folders ({files[-1]}): "
+            "keep to one or the other"
+        )
+    folders = subfolders(root)
+    nested = sorted({file.rpartition("/")[0] for file in files} - set(folders))
+    notes = _require_no_splits(root, folders, nested)
+    if nested:
+        notes.append(f"Nested folders were merged into the class above them: {some(nested)}.")
+    places = {name: place for place, name in enumerate(folders)}
+    return replace(
+        of_files(root, files, depth).noting(*notes),
+        labels=np.array([places[file.partition("/")[0]] for file in files]),
+        label_names=list(map(printable, folders)),
+        labels_are_indices=False,
+    )
 
 
-def _entries(folder: Path) -> tuple[list[str], list[str], list[str]]:
-    """A folder's images, subfolders and tables of labels, without what systems leave there."""
-    images, folders, tables = [], [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if (name := entry.name).startswith(".") or name in ("__MACOSX", "__pycache__"):
-                continue
-            if entry.is_dir():
-                folders += [] if _holds_results(folder / name) else [name]
-            elif name.lower().endswith(SUFFIXES):
-                images.append(name)
-            elif name.lower() in _TABLES:
-                tables.append(name)
-    return sorted(images), sorted(folders), sorted(tables)
-
-
-def _holds_results(folder: Path) -> bool:
-    """Our own pictures, saved inside the data, must not turn into a class."""
-    homes = folder.iterdir() if folder.name == "runs" else [folder]
-    marks = "run.sqlite", "map.npz", "pixels.json"
-    return any((home / name).exists() for home in homes for name in marks)
-
-
-def printable(name: str) -> str:
-    return os.fsencode(name).decode(errors="replace")
+def _require_no_splits(root: Path, folders: Sequence[str], nested: Sequence[str]) -> list[str]:
+    """One folder of trains among other classes is a class, and gets a note."""
+    if not (splits := list(filter(_SPLIT.fullmatch, folders))):
+        return []
+    has_classes = any(folder.startswith(f"{splits[0]}/") for folder in nested)
+    is_lone = len(splits) == 1 < len(folders)
+    if is_lone and splits[0].lower() in _ALSO_CLASS_NAMES and not has_classes:
+        return [f"The folder {splits[0]!r} was taken as a class."]
+    raise InputError(
+        f"{root} holds splits and not classes ({some(splits)}): give one, such as "
+        f"{root / splits[-1]}, or label the images in a table (--labels)"
+    )

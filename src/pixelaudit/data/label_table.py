@@ -6,15 +6,19 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from charset_normalizer import from_bytes
 
 from pixelaudit.core.errors import InputError
+from pixelaudit.data.columns import is_never_labels, label_column, means_labels
+from pixelaudit.data.files import SUFFIXES
 
+NOT_DELIMITED = (".jsonl", ".json", ".xlsx", ".xls", ".ods")
 _MAX_BYTES = 512 * 2**20
-_LABEL_HEADINGS = ("label", "class", "target", "category", "y", "wnid", "synset")
 _FILE_HEADING = r"id|(file|image|img|path|name).*"
+_PLAIN_FILE_HEADING = r"(file|image|img)?[ _-]?(name|path|id)|file|image|img"
 _SAMPLE_ROWS = 200
 _AMBIGUOUS = -1
 _MISSING = re.compile(r"|NaN|nan|N/?A|n/a|NULL|#[A-Z/0]+[!?]?")
@@ -22,54 +26,78 @@ _MISSING = re.compile(r"|NaN|nan|N/?A|n/a|NULL|#[A-Z/0]+[!?]?")
 Row = tuple[int, list[str]]  # the line's number, and its cells
 
 
+class NoLabelsError(InputError):
+    """The file does not pair the folder's images with anything that could be a label."""
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    path: Path
+    labels: dict[int, int | str]  # by the image's index
+    column: str  # as a note names it
+
+
 def read_label_table(
-    path: Path, files: Sequence[str], suffixes: Sequence[str]
-) -> dict[int, int | str]:
-    """The label of each of `files` that the table lists, by its index."""
+    path: Path, files: Sequence[str], stated: str | None = None, *, may_lack_labels: bool = False
+) -> LabelTable:
+    """The labels of those `files` that the table lists, from the `stated` column if there is one.
+
+    A lone column beside the files is the labels, unless the table `may_lack_labels` and the
+    column's heading rules that out.
+    """
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(
             f"{path} is past the limit of {_MAX_BYTES >> 20} MiB for a table of labels"
         )
     decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None or path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path} is not text: save it as CSV, in UTF-8")
+    if decoded is None or path.suffix.lower() in NOT_DELIMITED:
+        raise NoLabelsError(f"{path} is not a table in plain text: save it as CSV, in UTF-8")
     text, index = str(decoded), _FileIndex(files)
     delimiter, column = _find_files(path, text, index)
     rows = _rows(path, text, delimiter)
 
     def file_in(cells: list[str]) -> str:
-        return cells[column] if column < len(cells) else ""
+        return _cell(cells, column)
+
+    def is_header(cells: list[str]) -> bool:
+        heads_files = re.fullmatch(_PLAIN_FILE_HEADING, file_in(cells).lower())
+        return len(cells) > 1 and bool(
+            heads_files or stated in cells or any(map(means_labels, cells))
+        )
 
     start = next(
         place
         for place, (_, cells) in enumerate(rows)
-        if index.find(file_in(cells)) is not None
-        or file_in(cells).lower().endswith(tuple(suffixes))
+        if index.find(file_in(cells)) is not None or file_in(cells).lower().endswith(SUFFIXES)
     )
     # Rows between the headings and the first image that was found are not a title.
-    above = (
-        p + 1 for p in range(start) if label_heading(rows[p][1]) is not None and len(rows[p][1]) > 1
-    )
-    start = max(above, default=start)
-    header, rows = rows[start - 1][1] if start else [], rows[start:]
-    label_column = _find_labels(path, header, rows, column)
+    start = max((place + 1 for place in range(start) if is_header(rows[place][1])), default=start)
+    header = rows[start - 1][1] if start else []
+    rows = [row for row in rows[start:] if row[1] != header]
+    chosen = _find_labels(path, header, rows, column, stated, may_lack_labels)
     labels: dict[int, int | str] = {}
     lines: dict[int, int] = {}
     for line, cells in rows:
-        if cells == header:
-            continue
         name, place = file_in(cells), f"{path}, line {line}"
         if (found := index.find(name)) is None:
             raise InputError(f"{place}: there is no image {name!r} in the folder")
         if found == _AMBIGUOUS:
             raise InputError(f"{place}: {name!r} could be several images; give its whole path")
-        if label_column >= len(cells) or _MISSING.fullmatch(cells[label_column]):
+        if _MISSING.fullmatch(_cell(cells, chosen)):
             raise InputError(f"{place}: {name} has no label")
-        if labels.setdefault(found, label := _label(cells[label_column], place)) != label:
+        if chosen == len(header) - 1 and _cell(cells, chosen + 1).isdecimal():
+            raise InputError(f"{place}: {name} has a second number after its label; give it one")
+        if labels.setdefault(found, label := _label(cells[chosen], place)) != label:
             raise InputError(f"{place}: {name} is labelled both {labels[found]} and {label}")
         lines[found] = line
     _require_one_kind(path, labels, lines)
-    return labels
+    heading = _cell(header, chosen)
+    described = f"the column {heading!r}" if heading else f"column {chosen + 1}"
+    return LabelTable(path, labels, described)
+
+
+def _cell(cells: list[str], column: int) -> str:
+    return cells[column] if column < len(cells) else ""
 
 
 class _FileIndex:
@@ -134,7 +162,7 @@ def _find_files(path: Path, text: str, index: _FileIndex) -> tuple[str, int]:
         if found and delimiter == "|":
             break
     if not found:
-        raise InputError(f"{path} needs a column of the folder's file names, and one of labels")
+        raise NoLabelsError(f"{path} needs a column of the folder's file names, and one of labels")
     ranks = {
         choice: (len({f for f, dot in own if dot}), choice in headed, len({f for f, _ in own}))
         for choice, own in found.items()
@@ -145,28 +173,31 @@ def _find_files(path: Path, text: str, index: _FileIndex) -> tuple[str, int]:
     return best
 
 
-def label_heading(headings: Sequence[str]) -> int | None:
-    """The place of the one heading that most plainly means labels."""
-    for word in _LABEL_HEADINGS:
-        for pattern in (f"{word}s?", f"(true.?)?{word}.?(id|idx|index|name)?"):
-            fitting = [c for c, name in enumerate(headings) if re.fullmatch(pattern, name.lower())]
-            if len(fitting) == 1:
-                return fitting[0]
-    return None
+def _find_labels(
+    path: Path,
+    header: list[str],
+    rows: list[Row],
+    files: int,
+    stated: str | None,
+    may_lack_labels: bool,
+) -> int:
+    used = {column for _, cells in rows for column, cell in enumerate(cells) if cell}
+    headed = {column for column, name in enumerate(header) if means_labels(name) or name == stated}
+    columns = sorted((used | headed) - {files})
+    headings = [_cell(header, column) for column in columns]
+    if stated is None and len(columns) == 1:
+        if not (may_lack_labels and headings[0] and is_never_labels(headings[0])):
+            return columns[0]
+    elif columns and not any(headings):
+        raise InputError(f"{path} has no headings: put the heading 'label' above the column to use")
 
+    def values(place: int) -> list[str]:
+        return [_cell(cells, columns[place]) for _, cells in rows]
 
-def _find_labels(path: Path, header: list[str], rows: list[Row], files: int) -> int:
-    if (headed := label_heading(header)) not in (None, files):
-        return headed or 0
-    used = {column for _, cells in rows for column, cell in enumerate(cells) if cell} - {files}
-    if len(used) == 1:
-        return used.pop()
-    if not used:
-        raise InputError(f"{path} has no column of labels")
-    found = (
-        f"the columns {', '.join(filter(None, header))}" if len(header) > 2 else "several columns"
-    )
-    raise InputError(f"{path} has {found}: put the heading 'label' above the one to use")
+    place = label_column(str(path), headings, values, stated, f"--labels {path}:COLUMN")
+    if place is None:
+        raise NoLabelsError(f"{path} has no column of labels: name one (--labels {path}:COLUMN)")
+    return columns[place]
 
 
 def _label(text: str, place: str) -> int | str:
@@ -176,7 +207,7 @@ def _label(text: str, place: str) -> int | str:
     if re.fullmatch(r"[1-9]\d?[., ']\d{3}", number):
         return int(re.sub(r"\D", "", number))
     if not re.fullmatch(r"[+-]?\d{1,9}([.,]\d+)?([eE][+-]?0?\d)?", number):
-        return text
+        return " ".join(unicodedata.normalize("NFC", text).split())
     if not (value := float(number.replace(",", "."))).is_integer():
         raise InputError(f"{place}: the label {text} is not a whole number")
     return int(value)

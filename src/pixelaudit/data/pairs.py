@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,13 +13,22 @@ from numpy.typing import NDArray
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.spaces import PIXEL, SPACES, UNIT, Space
-from pixelaudit.data.arrays import as_batch, open_npy, open_npz, pick_keys
+from pixelaudit.data.arrays import (
+    as_batch,
+    in_stated_range,
+    notes_on_keys,
+    open_npy,
+    open_npz,
+    pick_keys,
+)
 from pixelaudit.data.dataset import Numbers, UnreadableError
-from pixelaudit.data.files import read_image
-from pixelaudit.data.folders import images_under, printable
+from pixelaudit.data.depth import OPTIONS, Depth, Window, spread
+from pixelaudit.data.folders import of_files
+from pixelaudit.data.listing import list_images
+from pixelaudit.data.wording import left_out_notes, some
 
 Levels = Pixels | Floats  # (H, W, C) in RGB grey levels, which floats may leave or lie between
-_LISTED = 3
+_SAMPLED = 32
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,7 @@ class Pairs:
     read: Callable[[int], tuple[Levels, Levels]]
     space: Space = PIXEL  # the one that the floats came in
     dust: float = 2e-3  # grey levels that their rounding may add
+    notes: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -40,15 +50,31 @@ class _Side:
     read: Callable[[int], NDArray[Any]]
     array: NDArray[Any] | None = None
     is_folder: bool = False
+    notes: Sequence[str] = ()
 
     @property
     def is_float(self) -> bool:
         return self.array is not None and self.array.dtype.kind == "f"
 
 
-def open_pairs(clean: Any, perturbed: Any, space: Space | None = None) -> Pairs:
-    """Folders pair by name, and anything else by position. `space` is that of float arrays."""
-    sides = _open(clean, "the clean array"), _open(perturbed, "the perturbed array")
+def open_pairs(
+    clean: Any,
+    perturbed: Any,
+    space: Space | None = None,
+    *,
+    bits: int | None = None,
+    window: Window | None = None,
+) -> Pairs:
+    """Folders pair by name, and anything else by position. `space` is that of float arrays.
+
+    `bits` or `window` is the range of both sides, but for floats in a `space` or near 0..1.
+    """
+    depth = Depth.stated(bits, window)
+    sides = (
+        _scaled(_open(clean, "the clean array", depth), depth, space),
+        _scaled(_open(perturbed, "the perturbed array", depth), depth, space),
+    )
+    _require_grey_levels(sides[0])
     order = _by_name(*sides) if all(side.is_folder for side in sides) else _by_position(*sides)
     own = _float_space(*sides, space)
 
@@ -69,7 +95,31 @@ def open_pairs(clean: Any, perturbed: Any, space: Space | None = None) -> Pairs:
     _require_one_space(read(0), sides[1], order[0])
     names = sides[1 if sides[1].is_folder and not sides[0].is_folder else 0].names
     is_half = any(side.array is not None and side.array.dtype == np.float16 for side in sides)
-    return Pairs(names, read, own, 0.13 if is_half else Pairs.dust)
+    notes = list(dict.fromkeys([*sides[0].notes, *sides[1].notes]))
+    return Pairs(names, read, own, 0.13 if is_half else Pairs.dust, notes)
+
+
+def _scaled(side: _Side, depth: Depth, space: Space | None) -> _Side:
+    if side.array is None or depth.range is None:
+        return side
+    if side.is_float and (space or depth.would_blacken(_sample(side.array))):
+        return side
+    scaled = in_stated_range(side.array, depth, side.source)
+    return replace(side, read=scaled.read, array=None, notes=[*side.notes, *scaled.notes])
+
+
+def _require_grey_levels(clean: _Side) -> None:
+    """Only the perturbed images may leave 0..255."""
+    if clean.array is not None and not clean.is_float:
+        sample = _sample(clean.array)
+        if (low := int(sample.min())) < 0 or sample.max() > 255:
+            raise InputError(
+                f"{clean.source} runs from {low} to {sample.max()}, beyond 0..255: {OPTIONS}"
+            )
+
+
+def _sample(array: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(array[spread(len(array), _SAMPLED)])
 
 
 def _require_one_space(first: tuple[Levels, Levels], perturbed: _Side, index: int) -> None:
@@ -110,33 +160,32 @@ def _levels(side: _Side, index: int, space: Space) -> tuple[str, Levels]:
     return name, (space if side.is_float else PIXEL).to_levels(image)
 
 
-def _open(source: Any, label: str) -> _Side:
+def _open(source: Any, label: str, depth: Depth) -> _Side:
     if not isinstance(source, str | os.PathLike):
         return _from_array(source, label)
     path = Path(source).expanduser()
     try:
         if path.is_dir():
-            files = images_under(path)
-            names = list(map(printable, files))
-            return _Side(str(path), names, lambda i: read_image(path / files[i]), is_folder=True)
+            listing = list_images(path)
+            files = of_files(path, listing.images, depth)
+            others = [f"{path.name}/{file}" for file in listing.others]
+            notes = [*files.notes, *left_out_notes(others)]
+            return _Side(str(path), files.names, files.read, is_folder=True, notes=notes)
         if not path.exists():
             raise InputError(f"{path} does not exist")
         if path.suffix.lower() == ".npy":
             return _from_array(open_npy(path), str(path))
         if path.suffix.lower() == ".npz":
             with open_npz(path) as archive:
-                return _from_array(archive[pick_keys(path, archive.files)[0]], str(path))
-        return _Side(str(path.parent), [printable(path.name)], lambda _: read_image(path))
+                side = _from_array(archive[pick_keys(path, archive.files)[0]], str(path))
+                return replace(side, notes=notes_on_keys(path, archive.files))
+        file = of_files(path.parent, [path.name], depth)
+        return _Side(file.source, file.names, file.read, notes=file.notes)
     except OSError as error:
         raise InputError(f"cannot read {path} ({one_line(error)})") from error
 
 
 def _from_array(images: Any, source: str) -> _Side:
-    if isinstance(images, np.ndarray) and images.ndim == 3 and len(images) == 3 != images.shape[2]:
-        raise InputError(
-            f"{source} has shape {images.shape}, which could be one colour image or three grey "
-            "ones: give it four dimensions"
-        )
     array = as_batch(images, source)
     return _Side(source, Numbers(len(array)), array.__getitem__, array)
 
@@ -158,20 +207,15 @@ def _by_name(clean: _Side, perturbed: _Side) -> list[int]:
         if len(set(stems)) < len(stems):
             [(twice, _)] = Counter(stems).most_common(1)
             both = [name for name, stem in zip(side.names, stems, strict=True) if stem == twice]
-            raise InputError(f"{side.source} has {_some(both)}, which pair with the same image")
+            raise InputError(f"{side.source} has {some(both)}, which pair with the same image")
         places.append({stem: index for index, stem in enumerate(stems)})
     problems = []
     for side, own, other in zip((clean, perturbed), places, places[::-1], strict=True):
         if alone := [side.names[index] for stem, index in own.items() if stem not in other]:
-            problems.append(f"only {side.source} has {_some(alone)}")
+            problems.append(f"only {side.source} has {some(alone)}")
     if problems:
         raise InputError(f"the images do not pair up by name: {'; '.join(problems)}")
     return [places[1][stem] for stem in places[0]]
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
 
 
 def _float_space(clean: _Side, perturbed: _Side, stated: Space | None) -> Space:
@@ -179,7 +223,7 @@ def _float_space(clean: _Side, perturbed: _Side, stated: Space | None) -> Space:
     side = clean if clean.is_float else perturbed
     if side.array is None or not side.is_float:
         return stated or PIXEL
-    sample = np.asarray(side.array[:: max(len(side.array) // 32, 1)])
+    sample = _sample(side.array)
     low, high = float(np.fmin.reduce(sample, None)), float(np.fmax.reduce(sample, None))
     slack = 0.5 if side is clean else 64  # grey levels
 
@@ -197,5 +241,5 @@ def _float_space(clean: _Side, perturbed: _Side, stated: Space | None) -> Space:
     problem = f"is not the {stated.name} space" if stated else "is neither 0..1 nor 0..255"
     raise InputError(
         f"{side.source} runs from {low:.4g} to {high:.4g}, which {problem}: "
-        f"say which it is with --space ({', '.join(SPACES)}), or --mean and --std"
+        f"say which it is with --space ({', '.join(SPACES)}), --mean and --std, --bits or --window"
     )
