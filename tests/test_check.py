@@ -158,7 +158,7 @@ def test_a_folder_whose_name_sorts_into_another_place_is_found(tmp_path):
 def test_the_run_reuses_the_answers_of_the_check():
     scores, images, labels = answering({(0, 0): 30, (0, 1): 20, (1, 0): 20, (1, 1): 30})
     audit(model := Counting(scores), images, labels, QUICK)
-    seen = [image.tobytes() for batch in model.batches if len(batch) > 1 for image in batch]
+    seen = [image.tobytes() for batch in model.batches for image in batch]
     assert [seen.count(image.tobytes()) for image in images[1:]] == [1] * 99
 
 

@@ -11,7 +11,7 @@ import torch
 import torchvision
 import transformers
 from architectures import Apply
-from hypothesis import given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper
 from onnxruntime.quantization import quantize_dynamic
@@ -128,10 +128,10 @@ def test_onnx_files_with_several_outputs(tmp_path):
 def assert_every_example_works(result, decide):
     """By the user's own code, on the files, each alone."""
     for outcome in result.outcomes:
-        for example in outcome.examples:
-            saved = np.atleast_3d(Image.open(result.folder / example.path))
-            assert decide(example.clean) == outcome.sample.prediction
-            assert decide(saved) == example.prediction != outcome.sample.prediction
+        for found in outcome.examples:
+            saved = np.atleast_3d(Image.open(result.folder / found.path))
+            assert decide(found.clean) == outcome.sample.prediction
+            assert decide(saved) == found.prediction != outcome.sample.prediction
 
 
 def unlike_images(count, *shape):
@@ -160,8 +160,8 @@ def test_a_model_that_depends_on_its_batch_has_the_outcomes_of_its_lone_self(is_
         result = audit(model if is_module else model.raw, noise(6), attacks=attacks)
         return [(o.label, o.status) for o in result.outcomes]
 
-    alone = outcomes(lambda x: x / 2 + 0.25)
-    assert outcomes(lambda x: x - x.mean(0) / 2 + 0.25) == alone
+    alone = outcomes(lambda x: x)
+    assert outcomes(lambda x: 2 * x - x.mean(0)) == alone
     assert {status for _, status in alone} == {"fooled", "not_found"}
 
 
@@ -186,7 +186,7 @@ KINDS = {
 }
 
 
-@settings(max_examples=2 * settings().max_examples)
+@example(117, "batch mean", "saturated softmax", 3, True, False)
 @given(
     st.integers(0, 999),
     st.sampled_from(list(WRAPPERS)),

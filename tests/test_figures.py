@@ -99,7 +99,7 @@ def test_defences_are_judged_by_robust_accuracy_on_the_same_images():
     none, bits = found.rows
     assert (none.fresh_success, bits.fresh_success) == (Rate(3, 13), Rate(0, 10))
     assert none.fresh_accuracy == bits.fresh_accuracy == Rate(10, 13)
-    assert "bit-depth:bits=5 76.9%" in " ".join(str(found).split())
+    assert "<td>bit-depth:bits=5</td><td>76.9%" in run.report().read_text(encoding="utf-8")
 
 
 def test_hardening_that_starts_again_with_another_attack_gives_that_one_s_figure(

@@ -119,7 +119,7 @@ def test_transfer_keeps_two_models_that_agree_on_synthetic_images():
     def above(level):
         return lambda x: np.eye(2)[(x.mean((1, 2, 3)) > level).astype(int)] * 9 - 20
 
-    run = audit(above(20), flat(15), attacks="square:stop=never,queries=99")
+    run = audit(above(20), flat(20), attacks="square:stop=never,queries=99")
     for level in (20, 30, 20):
         pa.transfer(run, above(level), progress=False)
     kept = json.loads((run.folder / "transfer.json").read_text())

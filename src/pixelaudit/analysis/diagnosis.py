@@ -35,9 +35,8 @@ def diagnose(found: Sequence[Symptoms], budget: Budget | None, space: Space) -> 
 class _Diagnosis:
     def __init__(self, found: Sequence[Symptoms], budget: Budget | None, space: Space) -> None:
         self._all, self._budget, self._space = found, budget, space
-        # A swap of channels is undone before the pixels are counted.
         # Tools hand back the clean image where they fail, or where the model was wrong anyway.
-        self._changed = [one for one in found if one.pixels or one.is_swapped]
+        self._changed = [one for one in found if one.pixels]
 
     def findings(self) -> Iterator[Finding]:
         yield from self._unchanged()
@@ -75,7 +74,9 @@ class _Diagnosis:
 
     def _channel_order(self) -> Iterator[Finding]:
         # Grey photographs cannot show it.
-        if swapped := self._widely(lambda one: one.is_swapped, 0.1):
+        swapped = [one for one in self._all if one.is_swapped]
+        # A swap is undone before the pixels are counted, and may have been the only change.
+        if swapped and len(swapped) >= 0.1 * len(self._changed):
             yield self._finding(
                 "channel-order",
                 swapped,

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,10 +34,15 @@ class Inspection:
     findings: list[Finding]
     statistics: PixelStatistics
     largest: tuple[str, Levels, Levels]  # the pair with the largest change in L2
+    notes: Sequence[str] = ()  # on how the images were read
 
     def as_dict(self) -> dict[str, Any]:
         findings = [asdict(finding) for finding in self.findings]
-        return {"findings": findings, "statistics": self.statistics.as_dict()}
+        return {
+            "findings": findings,
+            "statistics": self.statistics.as_dict(),
+            "notes": list(self.notes),
+        }
 
     def figure(self) -> "Figure":
         from pixelaudit.report.pixel_plots import draw
@@ -156,4 +162,4 @@ def _examine(pairs: Pairs, budget: Budget | None, shown: Space, progress: bool) 
             display.advance(1)
     worst = int(np.argmax(statistics.l2))
     largest = pairs.names[worst], *finite(worst)[:2]
-    return Inspection(diagnose(found, budget, pairs.space), statistics, largest)
+    return Inspection(diagnose(found, budget, pairs.space), statistics, largest, pairs.notes)

@@ -8,6 +8,7 @@ from pixelaudit.core.arrays import Floats
 
 # Further below the top than this, a log-probability is mostly underflow.
 UNDERFLOW_DEPTH = 60
+TOLERANCE = 2e-4  # of the largest logit: two ways to compute the scores agree within it
 TIE = 1e-30  # by how much a tie is won
 
 

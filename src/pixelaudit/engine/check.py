@@ -9,7 +9,7 @@ from pixelaudit.analysis.confusion import Confusion
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.engine.failures import Watch
-from pixelaudit.engine.movable import why_immovable
+from pixelaudit.engine.movable import sits_on_its_cut, why_immovable
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.subjects import read_item
 from pixelaudit.engine.verify import Judge
@@ -24,8 +24,8 @@ def checked(setup: Setup, indices: Sequence[int], allow_chance: bool) -> Setup:
     survey = _Survey(setup, indices)
     survey.run()
     problem = survey.confusion.problem()
-    if not problem and len(survey.answers) == 1 and not allow_chance:
-        problem = why_immovable(setup.model, survey.some_images)
+    if not problem and survey.logits and len(survey.answers) < 2 and not allow_chance:
+        problem = why_immovable(setup.model, survey.some_images or [setup.first])
     if problem and not allow_chance:
         raise InputError(f"{setup.model.name} {problem}. {_OVERRIDE}")
     notes = [f"{OVERRIDDEN}the model {problem}."] if problem else []
@@ -44,9 +44,7 @@ class _Survey:
 
     def __init__(self, setup: Setup, indices: Sequence[int]) -> None:
         self._setup, model = setup, setup.model
-        # Alone, an image's scores do not depend on what else is in the run, to the last bit.
-        is_cheap_alone = model.settings.get("device") == "cpu"
-        self._judge = Judge(model) if is_cheap_alone else Judge(model, _ROUND, model.logits)
+        self._judge = Judge(model)
         self._watch = Watch(model, setup.first)
         self._waiting: dict[int | None, list[int]] = {}
         # Labels that are only known once their image is read cannot guide the choice.
@@ -98,8 +96,9 @@ class _Survey:
             if isinstance(logits, ModelError) or not np.isfinite(logits).all():
                 continue
             self.logits[sample.index] = logits
-            self.answers.add(prediction := int(logits.argmax()))
+            prediction = int(logits.argmax())
             if sample.label is not None:
                 self.confusion.add(sample.label, prediction)
-            if len(self.some_images) < 4:
-                self.some_images.append(image)
+            if not sits_on_its_cut(self._setup.model, logits):
+                self.answers.add(prediction)
+                self.some_images = [*self.some_images, image][:4]

@@ -52,9 +52,7 @@ def choose_scoring(
     else:
         size = options.batch_size or batch_of(image, pixels=2**18)
         dense = DenseEvaluator(model.logits, size, slots_for(image))
-        scoring = Scoring(
-            dense, "dense", "its layers cannot be seen from PyTorch", clean_batch_size=size
-        )
+        scoring = Scoring(dense, "dense", "its layers cannot be seen from PyTorch")
     if options.evaluator == "cone" and scoring.name != "cone":
         raise InputError(f"the cone evaluator cannot run {model.name}: {scoring.reason}")
     return scoring

@@ -42,6 +42,11 @@ def why_immovable(model: Model, images: Sequence[Pixels]) -> str:
     )
 
 
+def sits_on_its_cut(model: Model, logits: Floats) -> bool:
+    """A lone output that is never negative may still reach 0, which is no sign of a decision."""
+    return model.has_one_output and bool(logits[1] == 0)
+
+
 class _Search:
     def __init__(self, model: Model, image: Pixels) -> None:
         self._model, self._judge = model, Judge(model)
@@ -57,7 +62,9 @@ class _Search:
                 self.closest, self.margin = images[margins.argmin()], float(margins.min())
             if margins.min() < 0:
                 [logits] = self._judge.logits([images[margins.argmin()]])
-                return bool(self.goal.margin(logits) < 0)
+                return bool(self.goal.margin(logits) < 0) and not sits_on_its_cut(
+                    self._model, logits
+                )
         return False
 
     def likeliest_cause(self) -> str:

@@ -6,10 +6,8 @@ from pixelaudit.cone.graph import UnsupportedError
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Evaluator, Request
 from pixelaudit.core.edits import Candidates
-from pixelaudit.core.goal import Goal, disagreement
+from pixelaudit.core.goal import TOLERANCE, Goal, disagreement
 from pixelaudit.models import Model
-
-TOLERANCE = 2e-4  # of the largest logit
 
 
 class SelfCheck:

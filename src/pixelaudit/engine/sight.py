@@ -74,7 +74,8 @@ def look_into(model: Model, image: Pixels, options: ScoringOptions) -> Sight:
     size = batch_of(image, 2**23, most=2048) if on_gpu else batch_of(image, 2**17, least=8)
     size = options.batch_size or 2 ** int(math.log2(size))
     cohort_size = size * (1 if on_gpu else 2)
-    sight = Sight(fastest_judge(model, image, size), Scores(model, size), cohort_size)
+    judge = Judge(model) if backend is None else fastest_judge(model, image, size)
+    sight = Sight(judge, Scores(model, size), cohort_size)
     if backend is None:
         sight.problem = "it gives scores alone"
         return sight

@@ -13,7 +13,7 @@ from pixelaudit.core.errors import ModelError
 from pixelaudit.core.goal import Goal, softmax
 from pixelaudit.core.outcome import Example
 from pixelaudit.engine.probes import probe_pair
-from pixelaudit.engine.selfcheck import TOLERANCE, agrees
+from pixelaudit.engine.selfcheck import agrees
 from pixelaudit.models import Model
 
 # A batch moves float32 logits by about a millionth of the largest.
@@ -36,8 +36,8 @@ class Verdict(NamedTuple):
 class Judge:
     """The user's own model. Its answer for an image is the one that it gives to that image alone.
 
-    `together` is a batched call of it. One image of each batch is asked alone as well, to see
-    that the two agree, and so are close calls. A random model is asked many times.
+    `together` is a batched call of it. The closest call of each batch is asked alone as well,
+    to see that the two agree, and so is any that is very close. A random model is asked many times.
     """
 
     model: Model
@@ -53,12 +53,13 @@ class Judge:
         return rows
 
     def _batch(self, images: Sequence[Pixels]) -> list[Floats]:
-        if self.together is None or len(images) == 1 or self.model.batch_effect > TOLERANCE:
+        if self.together is None or len(images) == 1 or not self.model.ignores_its_batch:
             return list(map(self._alone, images))
         logits = self.together(np.stack(images))
-        if not agrees(logits[-1:], self._alone(images[-1])[None]):
-            return list(map(self._alone, images))
         second, first = np.partition(logits, -2, axis=1)[:, -2:].T
+        closest = int(np.argmin(first - second))
+        if not agrees(logits[closest, None], self._alone(images[closest])[None]):
+            return list(map(self._alone, images))
         is_clear = first - second > _CLOSE_CALL * np.maximum(np.abs(first), 1)
         return [
             row if clear else self._alone(image)

@@ -8,11 +8,11 @@ import numpy as np
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
-from pixelaudit.core.goal import disagreement
+from pixelaudit.core.goal import TOLERANCE, UNDERFLOW_DEPTH, disagreement
 from pixelaudit.core.resize import frame
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import choose_output, scores_in
-from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about
+from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about, to_logits
 
 # Past this share of the largest logit, a batch would mislead a search, and not only a close call.
 _MISLEADING_BATCH_EFFECT = 0.01
@@ -63,6 +63,7 @@ def _calibrated(model: Model, image: Pixels) -> Model:
         framing=replace(model.framing, size=(height, width), channels=channels),
         output=kind,
         doubt=model.doubt if model.output else doubt_about(seen, kind),
+        has_one_output=together.shape[1] == 1,
         is_random=is_random,
         returns_nan=bool(np.isnan(together).any()),
     )
@@ -70,7 +71,9 @@ def _calibrated(model: Model, image: Pixels) -> Model:
     effect = 0 if is_random else effect
     is_half = getattr(model.backend, "is_half_precision", False)
     model = replace(
-        model, batch_effect=effect, asks_alone=effect > _MISLEADING_BATCH_EFFECT and not is_half
+        model,
+        ignores_its_batch=effect <= TOLERANCE and _are_fine(together[:2], kind),
+        asks_alone=effect > _MISLEADING_BATCH_EFFECT and not is_half,
     )
     if hasattr(model.backend, "asked_as"):
         copies = model.smallest_batch if model.asks_alone else None
@@ -89,6 +92,14 @@ def _with_output_chosen(model: Model, probes: Pixels) -> tuple[Model, Floats]:
     settings = {**model.settings, "output_name": name} if len(outputs) > 1 else model.settings
     model = replace(model, output_name=name, settings=settings)
     return model, scores_in(outputs, name, len(probes))
+
+
+def _are_fine(raw: Floats, kind: OutputKind) -> bool:
+    """Rounded or saturated scores can agree between two batches by chance."""
+    low_bits = raw.astype(np.float32).view(np.uint32) & 0x1FFF  # those that half precision lacks
+    is_fine = (low_bits != 0) & (np.abs(raw - raw.round(3)) > 1e-7 * np.abs(raw))
+    second, first = np.sort(to_logits(raw, kind), axis=1)[:, -2:].T
+    return bool(is_fine.any(axis=1).all() and (first - second < UNDERFLOW_DEPTH).all())
 
 
 def _kind_of(raw: Floats, stated: OutputKind | None) -> OutputKind:

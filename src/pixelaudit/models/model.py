@@ -35,8 +35,9 @@ class Model:
     code: Mapping[str, str] = field(default_factory=dict)  # digests of the files that built it
     defence: Filter | None = None  # in front of the backend
     smallest_batch: int = 1
+    has_one_output: bool = False
     is_random: bool = False
-    batch_effect: float = 0  # how far a batch moves an image's logits, as a share of the largest
+    ignores_its_batch: bool = False  # as seen in scores that are fine enough to show it
     asks_alone: bool = False  # each image gets a call of its own
     returns_nan: bool = False  # for some plain images, though not the first
     wanted_device: str = "auto"

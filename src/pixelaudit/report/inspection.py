@@ -44,6 +44,7 @@ def inspection_parts(found: Mapping[str, Any], title: str = "") -> list[Grid | s
     moves = ", ".join(f"{count / total:.1%} {way}" for way, count in facts["direction"].items())
     parts: list[Grid | str] = [
         f"{title}{counted(facts['images'], 'pair')}, in the {facts['space']} space.",
+        *found.get("notes", ()),
         Grid("", ["For each image", "Min", "Median", "Mean", "Max"], sizes),
         Grid("", ["Channel", "Images", *_EXTREMES], extremes),
         f"Values: {moves}.",
@@ -62,4 +63,4 @@ def inspection_parts(found: Mapping[str, Any], title: str = "") -> list[Grid | s
             "{code}: {message} See {}.".format(", ".join(finding["examples"][:3]), **finding),
             f"  Fix: {finding['fix']}",
         ]
-    return [*parts, *["No findings: the examples look sound."] * (not findings)]
+    return [*parts, *([] if findings else ["No findings: the examples look sound."])]

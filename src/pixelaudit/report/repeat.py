@@ -15,6 +15,8 @@ def repeating(run: RunReader) -> str:
     optional = "limit", "bits", "window", "allow_chance"
     options |= {name: info.arguments.get(name) for name in optional}
     options = {name: value for name, value in options.items() if _is_given(value)}
+    if "bits" in options:
+        options["bits"] = int(options["bits"])
     if not info.arguments.get("model") or not info.arguments.get("data"):
         given = "".join(f", {name}={value!r}" for name, value in options.items())
         labels = ", labels" * (info.labels == "given")
