@@ -6,7 +6,7 @@ import torch
 from architectures import Apply
 from PIL import Image
 from torch import nn
-from toys import Counting, Linear, audit, constant, flat, noise, small_cnn
+from toys import Counting, Linear, audit, flat, immovable, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
@@ -27,7 +27,7 @@ def trained_on_grey_levels():
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (lambda: constant, "whatever it is shown"),
+        (lambda: immovable, "whatever it is shown"),
         (trained_on_grey_levels, "--scale 255"),
         (lambda: after(small_cnn(), lambda z: z.topk(3).values), "sorted, as from topk"),
         (lambda: after(small_cnn(), lambda z: z.topk(3)), "--output-name"),
@@ -49,7 +49,7 @@ def test_a_model_whose_answer_never_moves_is_stopped(model, cause, tmp_path):
 def test_it_gives_status_2_where_it_would_have_passed_a_gate(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.save("x.npy", noise(3))
-    (tmp_path / "m.py").write_text("from toys import constant\ndef model(): return constant")
+    (tmp_path / "m.py").write_text("from toys import immovable\ndef model(): return immovable")
     assert main(["run", "m.py:model", "x.npy", "--fail-under", "95%"]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert "--allow-chance" in line
@@ -57,10 +57,10 @@ def test_it_gives_status_2_where_it_would_have_passed_a_gate(tmp_path, monkeypat
 
 def test_the_map_and_transfer_stop_for_such_a_model_too():
     with pytest.raises(pa.InputError, match="whatever it is shown"):
-        pa.pixel_map(constant, noise(1), progress=False)
+        pa.pixel_map(immovable, noise(1), progress=False)
     run = audit(small_cnn(classes=3), noise(4), attacks="fgsm")
     with pytest.raises(pa.InputError, match="whatever it is shown"):
-        pa.transfer(run, constant, progress=False)
+        pa.transfer(run, immovable, progress=False)
 
 
 def pattern_detector():

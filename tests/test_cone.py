@@ -92,7 +92,7 @@ def test_the_cone_is_chosen_and_recorded_and_spares_the_module():
     assert result.info.evaluator == "cone"
     assert "of the model at start-up" in result.info.evaluator_reason
     assert result.outcomes[0].queries == 1200
-    assert sum(calls) < 25
+    assert sum(calls) < 25 + 8  # the check's first probes
 
 
 def test_it_goes_dense_at_a_call_that_mixes_positions():

@@ -93,7 +93,10 @@ def test_cifar_batches(tmp_path):
     assert np.array_equal(contents(open_data(tmp_path)), images)
     records[1:].tofile(tmp_path / "test_batch.bin")
     result = audit(
-        lambda x: np.tile(np.arange(10.0), (len(x), 1)), tmp_path, attacks="random:queries=1"
+        lambda x: np.tile(np.arange(10.0), (len(x), 1)),
+        tmp_path,
+        attacks="random:queries=1",
+        allow_chance=True,
     )
     assert [result.info.class_name(o.label) for o in result.outcomes] == ["truck", "airplane"]
     backwards = pa.load_model(

@@ -226,7 +226,7 @@ def test_nan_is_named_first_and_is_not_robustness(attack, capsys):
     weights[1] = 1
     fragile = Apply("", lambda x: x + 0 * (100.5 / 255 - x).sqrt())
     net = nn.Sequential(fragile, Linear(weights, [4900, 0]))
-    [outcome] = audit(net, flat(100, 4, 4), [0], attack, progress=True).outcomes
+    [outcome] = audit(net, flat(100, 4, 4), [0], attack, progress=True, allow_chance=True).outcomes
     said = capsys.readouterr().err
     assert said.index("returns NaN") < said.index("done")
     assert outcome.status == "error"

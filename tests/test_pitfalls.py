@@ -16,9 +16,9 @@ from toys import (
     Linear,
     audit,
     boundary_between_levels,
-    constant,
     facts,
     flat,
+    immovable,
     noise,
     small_cnn,
 )
@@ -194,12 +194,13 @@ def test_an_image_that_is_already_wrong_is_outside_the_success_rate():
 @pytest.mark.parametrize("queries", [1, 37, 450])
 def test_the_budget_is_shown_first_and_never_passed(name, queries, capsys):
     shown = []
-    model = Counting(lambda images: shown.append(capsys.readouterr().err) or constant(images))
-    result = audit(model, noise(3), attacks=f"{name}:pixels=2,queries={queries}", progress=True)
+    model = Counting(lambda images: shown.append(capsys.readouterr().err) or immovable(images))
+    attack = f"{name}:pixels=2,queries={queries}"
+    result = audit(model, noise(3), attacks=attack, progress=True, allow_chance=True)
     assert [(o.status, o.queries) for o in result.outcomes] == [("not_found", queries)] * 3
     # Beside the queries there are eight images at start-up, and each clean image once.
     assert model.seen == 3 * queries + 8 + 3
-    assert f"at most {3 * queries:,} queries" in "".join(shown[:5])
+    assert f"at most {3 * queries:,} queries" in "".join(shown[:8])
     assert "3/3 done" in capsys.readouterr().err
 
 

@@ -152,6 +152,7 @@ def test_the_command_in_the_report_repeats_the_run(tmp_path, monkeypatch):
     np.save("y.npy", np.arange(9) % 4)
     options = "--labels y.npy --size 12 --mean 0.1,0,0 --bgr --classes a,b,c,d --defence bit-depth"
     options += " -a pixel:target=b,queries=50 -a fgsm --seed 3 --limit 8 --evaluator dense --out a"
+    options += " --allow-chance"
     assert main(["run", "my m.py:small_cnn", "x.npy", *options.split()]) == 0
     command = repeating(pa.open_run("a").store)
     assert str(tmp_path) not in command

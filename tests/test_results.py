@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import binomtest
-from toys import Linear, audit, flat, graded, needs_white_pixels, noise, small_cnn
+from toys import Linear, audit, constant, flat, graded, needs_white_pixels, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.analysis.rates import Rate
@@ -87,15 +87,16 @@ def test_a_store_that_is_not_ours_is_refused(damage, message, tmp_path):
         list(pa.open_run(tmp_path / "run").outcomes)
 
 
-def test_skipped_images_still_count_as_right():
+def test_images_of_the_target_s_class_are_left_out_of_its_row():
     summary = audit(
         needs_white_pixels(3), flat(0, count=10), [0] * 9 + [1], "pixel:target=0"
     ).summary()
-    assert summary.accuracy_by_pixels[1] == summary.clean_accuracy == Rate(9, 10)
+    assert (summary.clean_accuracy, summary.accuracy) == (Rate(9, 10), {})
+    assert list(summary.targeted["0"].values()) == [Rate(0, 1)]
 
 
 def test_scores_that_never_move_are_pointed_out():
-    result = audit(lambda x: np.eye(3)[[0] * len(x)], noise(2), attacks="pixel:queries=60")
+    result = audit(constant, noise(2), attacks="pixel:queries=60")
     assert "never saw the scores of 2" in " ".join(result.summary().notes)
 
 

@@ -66,7 +66,7 @@ def test_the_same_call_again_does_no_work(tmp_path):
 
 def test_more_images_and_attacks_cost_only_the_new_work(tmp_path):
     model, images = Counting(constant), noise(12)
-    audit(model, images, attacks="random:queries=100", limit=4, out=tmp_path)
+    audit(model, images, attacks="random:queries=100", limit=4, out=tmp_path, allow_chance=True)
     model.batches.clear()
     grown = audit(model, images, attacks="de:queries=50", limit=6, out=tmp_path)
     assert 0 < model.seen - (2 * 100 + 6 * 50) < 30
@@ -207,7 +207,7 @@ def model():
         seen[0] += len(images)
         if seen[0] > 5000 and "STOP_WITH" in os.environ:
             signal.raise_signal(signal.Signals[os.environ.pop("STOP_WITH")])
-        return np.tile([2.0, 0.0], (len(images), 1))
+        return np.stack([np.full(len(images), 254.5), images.min((1, 2, 3))], 1)
     return scores
 """
 

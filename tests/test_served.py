@@ -192,8 +192,9 @@ def test_the_token_reaches_no_file_and_no_output(mock, tmp_path, capsys, caplog)
     caplog.set_level("DEBUG")
     np.save(tmp_path / "x.npy", noise(2, 4, 5))
     command = ["run", mock.url, str(tmp_path / "x.npy"), "-a", "corners", "--json", "--out"]
+    command.insert(3, "--allow-chance")
     assert main([*command, str(tmp_path / "whole")]) == 0
-    mock.faults += [None] * 7 + [says(422)] * 9
+    mock.faults += [None] * 8 + [says(422)] * 9
     assert main([*command, str(tmp_path / "broken")]) == 3
     assert main(["defend", str(tmp_path / "whole")]) == 2
     assert main(["run", mock.url.replace("//", f"//me:{TOKEN}@"), command[2]]) == 2
@@ -254,9 +255,9 @@ def test_a_reply_with_too_few_rows_is_never_spread_over_the_images(mock, monkeyp
 def test_no_piece_of_a_token_or_of_a_key_in_the_path_is_kept(mock, echo, tmp_path, capsys):
     np.save(tmp_path / "x.npy", noise(2, 4, 5))
     url = mock.url.replace("/v2", "/k3y-in-path/v2")
-    mock.faults += [None] * 7 + [lambda handler: handler.answer(422, {"error": echo(handler)})] * 9
+    mock.faults += [None] * 8 + [lambda handler: handler.answer(422, {"error": echo(handler)})] * 9
     assert (
-        main(["run", url, str(tmp_path / "x.npy"), "-a", "corners", "--out", f"{tmp_path}/r"]) == 3
+        main(["run", url, str(tmp_path / "x.npy"), "--allow-chance", "--out", f"{tmp_path}/r"]) == 3
     )
     kept = "".join(capsys.readouterr()).encode()
     kept += b"".join((tmp_path / "r" / name).read_bytes() for name in ("run.sqlite", "report.html"))

@@ -126,7 +126,7 @@ def test_the_command_gives_the_matrix_and_keeps_it_for_the_report(tmp_path, monk
         audit(f"m.py:{name}", noise(6), attacks="pgd", out=name)
     assert main(["transfer", "a", "m.py:b", "--mean", "0.5"]) == 2
     assert main(["transfer", "a", "m.py:b"]) == 0
-    assert "stop=never" in capsys.readouterr().out
+    assert "with pgd:eps=8/255,stop=never: at most" in capsys.readouterr().err
     assert main(["transfer", "a", "b", "m.py:a", "m.py:b", "--std", "1", "--json"]) == 0
     printed = json.loads(capsys.readouterr().out)
     assert printed == transfer(["a", "b"], ["m.py:a", "m.py:b"]).as_dict()

@@ -102,8 +102,15 @@ class Counting:
         return sum(map(len, self.batches))
 
 
-def constant(images):
+def immovable(images):
     return np.tile([2.0, 0.0, -1.0], (len(images), 1))
+
+
+def constant(images):
+    """Only a pure white image moves it, which is enough for a run to start."""
+    scores = immovable(images)
+    scores[images.min((1, 2, 3)) == 255, 1] = 3
+    return scores
 
 
 def facts(outcomes):

@@ -5,7 +5,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from scipy.special import ndtri
@@ -96,7 +96,7 @@ def pair_up(a: RunReader, b: RunReader) -> Paired:
 
 def stored_comparisons(run: RunReader) -> list[Paired]:
     def revive(stored: list[dict[str, Any]]) -> list[Paired]:
-        return [Paired(**p | {"rows": [Difference(**row) for row in p["rows"]]}) for p in stored]
+        return [replace(Paired(**p), rows=[Difference(**row) for row in p["rows"]]) for p in stored]
 
     return run.extra(COMPARISONS, revive) or []
 

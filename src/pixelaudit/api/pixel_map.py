@@ -45,11 +45,13 @@ class PixelMap(Harm):
         }
 
     def __repr__(self) -> str:
+        facts = self.as_dict()
+        facts.update({name: escaped(facts[name]) for name in ("label", "towards")})
         return (
             "{label} leads by {margin:.2f} logits; one pixel overturns that at "
             "{positions_that_fool:,} of {positions:,} positions probed.\n"
             "Worst: row {row}, column {column} set to {colour} takes {drop:.2f}, towards {towards}."
-        ).format(**{k: escaped(v) if isinstance(v, str) else v for k, v in self.as_dict().items()})
+        ).format(**facts)
 
     def figure(self) -> "Figure":
         from pixelaudit.report.heatmap import draw

@@ -52,6 +52,7 @@ class _Survey:
         for index in np.random.default_rng(0).permutation(indices).tolist():
             self._waiting.setdefault(label_of and label_of(index), []).append(index)
         self._tried, self._shows_skill = 0, False
+        self._misplaced: dict[int, int] = {}  # the usual answer of each class that is mostly wrong
         self.confusion = Confusion(setup.classes)
         self.logits: dict[int, Floats] = {}
         self.answers: set[int] = set()
@@ -69,6 +70,8 @@ class _Survey:
                 self._classify(chosen[start : start + _ROUND])
             self._tried += len(chosen)
             self._shows_skill = self.confusion.shows_skill()
+            usual = {label: self.confusion.usual_answer(label) for label in self.confusion.answers}
+            self._misplaced = {label: answer for label, answer in usual.items() if answer != label}
 
     def _needs_more(self, label: int | None) -> bool:
         if not self._waiting[label]:
@@ -85,8 +88,9 @@ class _Survey:
     def _is_in_doubt(self, label: int) -> bool:
         if label not in self.confusion.answers:
             return not self._tried
-        seen = self.confusion.answers[label].total()
-        return self.confusion.usual_answer(label) != label and seen < _MOST_OF_A_CLASS
+        # A class that takes another's images may have given its own away in turn.
+        is_involved = label in self._misplaced or label in self._misplaced.values()
+        return is_involved and self.confusion.answers[label].total() < _MOST_OF_A_CLASS
 
     def _classify(self, indices: Sequence[int]) -> None:
         items = [read_item(self._setup, index) for index in indices]

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.arrays import Floats, Pixels, to_bytes
 from pixelaudit.core.edits import corner_colours
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.goal import Goal
@@ -58,10 +58,11 @@ class _Search:
         with suppress(ModelError):  # such an image says nothing
             self._seen.append(raw := self._model.raw(np.stack(images)))
             margins = np.nan_to_num(self.goal.margin(self._model.as_logits(raw)), nan=np.inf)
+            best = images[int(margins.argmin())]
             if margins.min() < self.margin:
-                self.closest, self.margin = images[margins.argmin()], float(margins.min())
+                self.closest, self.margin = best, float(margins.min())
             if margins.min() < 0:
-                [logits] = self._judge.logits([images[margins.argmin()]])
+                [logits] = self._judge.logits([best])
                 return bool(self.goal.margin(logits) < 0) and not sits_on_its_cut(
                     self._model, logits
                 )
@@ -87,6 +88,7 @@ class _Search:
 def _probes(image: Pixels, rng: np.random.Generator) -> Iterator[list[Pixels]]:
     shape = image.shape
     yield [np.full(shape, colour, np.uint8) for colour in corner_colours(shape[2])]
+    yield [np.full(shape, colour, np.uint8) for colour in rng.integers(256, size=(8, shape[2]))]
     yield [255 - image, image[::-1, ::-1], np.roll(image, 1, 2), np.full_like(image, 128)]
     yield [rng.integers(256, size=shape, dtype=np.uint8) for _ in range(4)]
     yield [rng.integers(2, size=shape, dtype=np.uint8) * 255 for _ in range(8)]
@@ -101,7 +103,7 @@ def _patched(image: Pixels, rng: np.random.Generator) -> Pixels:
     top, left = rng.integers(height - down + 1), rng.integers(width - across + 1)
     shape = (channels,) if rng.random() < 0.8 else (down, across, channels)
     patched = image.copy()
-    patched[top : top + down, left : left + across] = rng.integers(2, size=shape) * 255
+    patched[top : top + down, left : left + across] = to_bytes(rng.normal(128, 200, shape))
     return patched
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from pixelaudit.attacks.faint.base import FaintAttack
@@ -146,8 +147,8 @@ class _Probes:
         They differ where the model stops its gradient, or defines one for a step that has none.
         """
         if self._model.output == "sigmoids":
-            odds = fast.logits, torch.from_numpy(self._logits)
-            is_same = np.allclose(*(to_numpy(o.sigmoid()) for o in odds), rtol=1e-2, atol=1e-6)
+            found = to_numpy(fast.logits.sigmoid())
+            is_same = np.allclose(found, expit(self._logits), rtol=1e-2, atol=1e-6)
         elif self._model.output == "logits":
             is_same = agrees(to_numpy(fast.logits), self._logits)
         else:

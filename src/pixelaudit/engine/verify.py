@@ -71,12 +71,13 @@ class Judge:
 
     def _nearly_worst(self, claim: Claim) -> Floats:
         """The draw that decides: a random model must be fooled in all but a few."""
-        misses, draws = 0, []
+        misses = 0
+        draws: list[Floats] = []
         while len(draws) < _DRAWS and misses <= _MISSES_ALLOWED:
             draws.append(self._alone(claim.image))
             misses += not claim.goal.margin(draws[-1]) < 0
         order = np.argsort(claim.goal.margin(np.stack(draws)))
-        return draws[order[-1 - _MISSES_ALLOWED]]
+        return draws[int(order[-1 - _MISSES_ALLOWED])]
 
     def verify(self, claims: Sequence[Claim], budget: Budget) -> list[Verdict]:
         """An example is an 8-bit image, within the budget, that reaches its goal."""

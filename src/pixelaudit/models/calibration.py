@@ -85,7 +85,7 @@ def _with_output_chosen(model: Model, probes: Pixels) -> tuple[Model, Floats]:
     outputs = model.outputs(probes)
     name = model.output_name
     if name is None:
-        name = choose_output(outputs, len(probes), model.classes and model.classes.count)
+        name = choose_output(outputs, len(probes), model.classes)
     elif name not in outputs:
         known = ", ".join(filter(None, outputs)) or "one, which has no name"
         raise InputError(f"it has no output {name!r} for --output-name, only {known}")

@@ -44,7 +44,8 @@ def file_digests(files: Iterable[Path]) -> dict[str, str]:
 def object_digests(network: Any, with_arrays: bool) -> dict[str, str]:
     """Of each of the user's functions that `network` can reach, and maybe of its float arrays."""
     found: list[tuple[str, bytes]] = []
-    waiting, seen = [("model", network)], {}
+    waiting = [("model", network)]
+    seen: dict[int, Any] = {}  # holding each object keeps its id from being used again
     while waiting and len(seen) < _MOST_OBJECTS:
         name, item = waiting.pop()
         if id(item) in seen:

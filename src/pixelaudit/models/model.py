@@ -53,7 +53,7 @@ class Model:
         count = max(len(images), self.smallest_batch)
         outputs, name = self._outputs(images), self.output_name
         if name is None:
-            name = choose_output(outputs, count, self.classes and self.classes.count)
+            name = choose_output(outputs, count, self.classes)
         rows = scores_in(outputs, name, count)[: len(images)]
         width = max(rows.shape[1], 2)
         if self.output is not None and self.classes and width != self.classes.count:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.goal import softmax
 
@@ -49,7 +50,7 @@ def as_rows(output: NDArray[Any], count: int) -> NDArray[Any] | None:
     return rows.reshape(count, -1) if rows.size else None
 
 
-def choose_output(outputs: Outputs, count: int, classes: int | None) -> str:
+def choose_output(outputs: Outputs, count: int, classes: Classes | None) -> str:
     """The name of the one output that can be the scores of these `count` images."""
     if len(outputs) == 1:
         return next(iter(outputs))
@@ -66,7 +67,7 @@ def choose_output(outputs: Outputs, count: int, classes: int | None) -> str:
         and not _NOT_SCORES.search(name)
         # Beside class numbers of its own shape, an output holds the confidence in those classes.
         and not any(table.shape == other.shape for other in indices)
-        and classes in (None, max(table.shape[1], 2))
+        and (classes is None or classes.count == max(table.shape[1], 2))
     }
     # Logits go first: of two outputs that agree, they are the one that does not saturate.
     for name in sorted(possible, key=lambda name: -np.abs(possible[name]).max()):

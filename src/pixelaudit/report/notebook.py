@@ -7,5 +7,10 @@ from pixelaudit.report.text import accuracy_rows
 
 
 def summary_html(summary: Summary) -> str:
-    values = {"info": summary.info, "words": wording, "accuracy_rows": accuracy_rows}
-    return render("answer.html.jinja", summary=summary, **values)
+    return render(
+        "answer.html.jinja",
+        summary=summary,
+        info=summary.info,
+        words=wording,
+        accuracy_rows=accuracy_rows,
+    )
