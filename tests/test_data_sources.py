@@ -254,7 +254,7 @@ def test_accuracy_near_chance_stops_the_run_with_the_likely_cause(spoil, options
     assert not (tmp_path / "run").exists()
     assert (
         "no better than chance"
-        in audit(model, images, spoil(labels), attack, allow_chance=True).summary().notes[-2]
+        in audit(model, images, spoil(labels), attack, allow_chance=True).summary().notes[-1]
     )
     assert audit(Grey(), images, labels, attack).summary().clean_accuracy.count == 60
 
