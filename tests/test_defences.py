@@ -13,8 +13,6 @@ from toys import Linear, audit, constant, flat, needs_white_pixels, noise, probe
 
 import pixelaudit as pa
 from pixelaudit import defences
-from pixelaudit.analysis.protection import roc_auc
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.cli.main import main
 from pixelaudit.core.asks import Request
 from pixelaudit.core.edits import Candidates
@@ -27,6 +25,8 @@ from pixelaudit.engine.evaluators import ScoringOptions
 from pixelaudit.engine.filtered import FilteredEvaluator
 from pixelaudit.engine.plan import Brief, make_plan
 from pixelaudit.engine.prepare import prepare
+from pixelaudit.metrics.protection import roc_auc
+from pixelaudit.metrics.rates import Rate
 
 PHOTO = data.chelsea()[100:164, 150:214]
 

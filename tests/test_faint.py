@@ -15,7 +15,7 @@ from pixelaudit.attacks.faint.rows import Rows
 from pixelaudit.cone.backward import differentiable
 from pixelaudit.cone.capture import capture
 from pixelaudit.cone.simplify import simplify
-from pixelaudit.core.budget import Budget, Size
+from pixelaudit.core.threat import Norms, threat_model_for_eps
 
 
 def floats(images):
@@ -242,9 +242,11 @@ def test_a_tiled_layer_has_the_right_gradient():
 def test_sizes_and_budgets():
     clean, changed = flat(10, 2, 2)[0], flat(10, 2, 2)[0]
     changed[0, 1], changed[1, 1, 2] = (13, 6, 10), 22
-    assert Size.between(clean, changed) == (2, 12 / 255, 13 / 255)
-    assert Budget.for_eps("linf", float(np.float32(12 / 255))).admits(Size.between(clean, changed))
-    assert not Budget.for_eps("l2", 0.05).admits(Size.between(clean, changed))
+    assert Norms.between(clean, changed) == (2, 12 / 255, 13 / 255)
+    assert threat_model_for_eps("linf", float(np.float32(12 / 255))).admits(
+        Norms.between(clean, changed)
+    )
+    assert not threat_model_for_eps("l2", 0.05).admits(Norms.between(clean, changed))
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ import pytest
 from toys import Linear, audit, flat, needs_white_pixels, noise, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.cli.main import main
-from pixelaudit.core.budget import Budget
+from pixelaudit.core.threat import threat_model
+from pixelaudit.metrics.rates import Rate
 
-EIGHT = Budget("linf", 8 / 255)
+EIGHT = threat_model("linf", 8 / 255)
 
 
 def brighter_than(level):
@@ -44,7 +44,7 @@ def test_a_targeted_attack_has_its_own_rows_and_gates(tmp_path):
 
 def test_untargeted_rows_are_for_the_budgets_that_an_untargeted_attack_searched():
     result = inspection_line(["apgd:target=ok", "fgsm:eps=2/255"])
-    assert result.summary().accuracy == {Budget("linf", 2 / 255): Rate(299, 300)}
+    assert result.summary().accuracy == {threat_model("linf", 2 / 255): Rate(299, 300)}
     assert result.shortfalls("linf=8/255:1%")
     assert [row.change for row in pa.compare(result, result).rows] == [
         "none", "L-inf 2/255", "L-inf 8/255, targeted at ok",

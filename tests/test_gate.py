@@ -12,9 +12,9 @@ from scipy.stats import binomtest
 from toys import Linear, audit, constant, flat, noise
 
 import pixelaudit as pa
-from pixelaudit.analysis.comparison import Difference
 from pixelaudit.cli.main import main
 from pixelaudit.data.dataset import Dataset, UnreadableError
+from pixelaudit.metrics.comparison import Difference
 
 LEVELS = (99, 98, 97, 96, 95, 90, 80, 70, 60, 120)
 

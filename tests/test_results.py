@@ -15,7 +15,7 @@ from scipy.stats import binomtest
 from toys import Linear, audit, constant, flat, graded, needs_white_pixels, noise, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.analysis.rates import Rate
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.store.schema import FORMAT_VERSION
 
 

@@ -8,11 +8,11 @@ from skimage import data
 from toys import Counting, Linear, audit, flat, noise, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.analysis.likeness import ruin
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.cli.main import main
-from pixelaudit.core.budget import Size
+from pixelaudit.core.threat import Norms
 from pixelaudit.engine.transfer import noise_like
+from pixelaudit.metrics.likeness import ruin
+from pixelaudit.metrics.rates import Rate
 
 
 def brighter_than(level):
@@ -101,9 +101,9 @@ def test_the_control_has_the_example_s_size(seed, is_sparse):
     image = (clean + rng.integers(-9, 10, clean.shape)).clip(0, 255).astype(np.uint8)
     if is_sparse:
         image = np.where(rng.random((12, 12, 1)) < 0.03, np.uint8([255, 0, 255]), clean)
-    size = Size.between(clean, image)
+    size = Norms.between(clean, image)
     noisy = noise_like(pa.Example(1, 1, size, image, clean), is_sparse, rng)
-    assert Size.between(clean, noisy)[: 1 if is_sparse else 3] == size[: 1 if is_sparse else 3]
+    assert Norms.between(clean, noisy)[: 1 if is_sparse else 3] == size[: 1 if is_sparse else 3]
     assert is_sparse or (noisy != image).mean() > 0.8
 
 

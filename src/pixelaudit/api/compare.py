@@ -4,8 +4,8 @@ import os
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pixelaudit.analysis.comparison import COMPARISONS, Paired, pair_up, stored_comparisons
 from pixelaudit.api.result import Result, as_result
+from pixelaudit.metrics.comparison import COMPARISONS, Paired, pair_up, stored_comparisons
 from pixelaudit.report.comparison import comparison_grid, comparison_notes
 from pixelaudit.report.tables import as_text
 from pixelaudit.store import save_extra

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pixelaudit.analysis.protection import EXTRA, Measure, stored_measures
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.audit import Attacks, parse_attacks
 from pixelaudit.api.result import Result, as_result
 from pixelaudit.api.source import source_judge
@@ -20,6 +18,8 @@ from pixelaudit.defences import parse as parse_defence
 from pixelaudit.defences.detectors import Disagreement, fewest_to_fit
 from pixelaudit.engine.clean_set import CleanSet
 from pixelaudit.engine.transfer import fit_target
+from pixelaudit.metrics.protection import EXTRA, Measure, stored_measures
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model, as_model
 from pixelaudit.report.protection import protection_text
 from pixelaudit.store import RunReader, save_extra

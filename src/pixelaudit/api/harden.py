@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.audit import audit
 from pixelaudit.api.compare import Comparison, compare
 from pixelaudit.api.result import Result, open_run
@@ -21,6 +20,7 @@ from pixelaudit.core.files import refuse_used_file, slug
 from pixelaudit.data import open_data
 from pixelaudit.engine.check import checked
 from pixelaudit.engine.prepare import prepare
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model, as_model
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.models.weights import require_safetensors, save_weights
@@ -120,7 +120,7 @@ def harden(
     if not checkpoint.done and (folder / "after").exists():
         raise InputError(f"{folder} is from an earlier hardening: move it, or choose another --out")
     before = audit(old, out=_folder_for(folder / "before", attack, limit), **audits)  # type: ignore[arg-type]
-    opening = f"Hardening against {attack.budget}, in {steps:,} steps."
+    opening = f"Hardening against {attack.threat_model}, in {steps:,} steps."
     try:
         take_steps(checkpoint, steps, progress, opening)
     except RuntimeError as error:
@@ -157,7 +157,7 @@ def _require_fit(model: Model, attack: Attack, epochs: float | None) -> None:
         raise InputError(f"hardening needs a PyTorch module with weights, unlike {model.name}")
     if model.defence is not None:
         raise InputError("hardening takes the bare model: drop its defence")
-    if attack.budget.limit is None:
+    if attack.threat_model.limit is None:
         raise InputError(f"hardening needs a budget, as pixel:pixels=3 or pgd has, unlike {attack}")
     if epochs is not None and not (isinstance(epochs, int | float) and 0 < epochs <= 1000):
         raise InputError(f"epochs must lie above 0 and up to 1,000, not {epochs!r}")

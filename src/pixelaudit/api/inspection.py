@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pixelaudit.analysis.diagnosis import Finding, diagnose
-from pixelaudit.analysis.pixels import Change, PixelStatistics, in_parallel
-from pixelaudit.analysis.symptoms import Symptoms, symptoms_of
 from pixelaudit.api.result import Result, as_result
 from pixelaudit.attacks import PGD
-from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.spaces import PIXEL, Space, normalised_space, space_named
+from pixelaudit.core.threat import ThreatModel, threat_model
 from pixelaudit.data.pairs import Levels, Pairs, in_colour, open_pairs
+from pixelaudit.metrics.diagnosis import Finding, diagnose
+from pixelaudit.metrics.pixels import Change, PixelStatistics, in_parallel
+from pixelaudit.metrics.symptoms import Symptoms, symptoms_of
 from pixelaudit.report.inspection import INSPECTIONS, inspection_parts, stored_inspections
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.tables import as_text
@@ -126,19 +126,19 @@ def _stored_pairs(store: RunReader, attacks: list[str]) -> Pairs:
     )
 
 
-def _stated_budget(eps: Any, norm: Any, pixels: int | None) -> Budget | None:
+def _stated_budget(eps: Any, norm: Any, pixels: int | None) -> ThreatModel | None:
     if pixels is not None and eps is not None:
         raise InputError("give one budget: eps or pixels")
     if eps is None:
-        return None if pixels is None else Budget("pixels", require_whole("pixels", pixels))
+        return None if pixels is None else threat_model("pixels", require_whole("pixels", pixels))
     try:
         attack = PGD(eps=eps, norm=norm)  # the same checks of the unit as in a run
     except InputError as error:
         raise InputError(str(error).removeprefix("pgd: ")) from None
-    return Budget(attack.norm, attack.eps)
+    return threat_model(attack.norm, attack.eps)
 
 
-def _examine(pairs: Pairs, budget: Budget | None, shown: Space, progress: bool) -> Inspection:
+def _examine(pairs: Pairs, budget: ThreatModel | None, shown: Space, progress: bool) -> Inspection:
     def finite(index: int) -> tuple[Levels, Levels, bool]:
         clean, perturbed = pairs.read(index)
         if clean.dtype != np.uint8 and not np.isfinite(clean).all():

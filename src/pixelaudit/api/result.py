@@ -7,10 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from pixelaudit.analysis.gate import Threshold
-from pixelaudit.analysis.summary import Summary, summarise
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.outcome import Outcome
+from pixelaudit.metrics.gate import Threshold
+from pixelaudit.metrics.summary import Summary, summarise
 from pixelaudit.report.text import summary_text
 from pixelaudit.store import RunInfo, RunReader
 

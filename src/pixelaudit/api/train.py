@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.stepping import take_steps
 from pixelaudit.core.errors import require_whole
 from pixelaudit.core.files import refuse_used_file
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import load_model, zoo
 from pixelaudit.models.torch_module import device_named
 from pixelaudit.models.weights import require_safetensors

@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pixelaudit.analysis.rates import Rate
-from pixelaudit.analysis.transfer import EXTRA, Pair, named_by_size, stored_pairs
 from pixelaudit.api.result import Result, as_result
 from pixelaudit.api.source import Examples, at_full_strength, source_judge, stops_early
 from pixelaudit.attacks import parse
@@ -21,6 +19,8 @@ from pixelaudit.core.resize import frame
 from pixelaudit.engine.check import require_movable
 from pixelaudit.engine.transfer import fingerprint, fit_target, measure
 from pixelaudit.engine.verify import Judge
+from pixelaudit.metrics.rates import Rate
+from pixelaudit.metrics.transfer import EXTRA, Pair, named_by_size, stored_pairs
 from pixelaudit.models import Model, as_model
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.transfer import transfer_text

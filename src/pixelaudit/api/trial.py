@@ -7,8 +7,6 @@ from itertools import islice
 
 import numpy as np
 
-from pixelaudit.analysis.protection import Halves, Measure, roc_auc
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.api.audit import audit, cost_in_words
 from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result
@@ -20,6 +18,8 @@ from pixelaudit.defences import Defence, Detector, IsolatedPixel
 from pixelaudit.defences.detectors import fewest_to_fit, threshold_for
 from pixelaudit.engine.clean_set import CleanSet
 from pixelaudit.engine.verify import Judge
+from pixelaudit.metrics.protection import Halves, Measure, roc_auc
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
 from pixelaudit.report.progress import ProgressDisplay
 

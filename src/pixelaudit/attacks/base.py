@@ -9,11 +9,11 @@ from pydantic import Field, field_validator
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.asks import Ask
-from pixelaudit.core.budget import Budget
 from pixelaudit.core.edits import Candidates
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.goal import Goal
 from pixelaudit.core.settings import Settings
+from pixelaudit.core.threat import ThreatModel, threat_model
 
 Result = TypeVar("Result")
 # `logits = yield candidates`. A step is part of a search, run with `yield from`.
@@ -69,7 +69,7 @@ class Attack(Settings):
         return target.item() if hasattr(target, "item") else target
 
     @property
-    def budget(self) -> Budget:
+    def threat_model(self) -> ThreatModel:
         raise NotImplementedError
 
     @property
@@ -79,7 +79,7 @@ class Attack(Settings):
 
     def at_full_strength(self) -> "Attack":
         """The same attack, which spends its whole budget on an image that is fooled early."""
-        is_early = getattr(self, "stop", "never") != "never" and self.budget.limit is not None
+        is_early = getattr(self, "stop", "never") != "never" and self.threat_model.limit is not None
         return self.model_copy(update={"stop": "never"}) if is_early else self
 
     def check_fits(self, shape: Shape) -> None:
@@ -115,8 +115,8 @@ class PixelAttack(Attack):
         raise NotImplementedError
 
     @property
-    def budget(self) -> Budget:
-        return Budget("pixels", self.max_pixels)
+    def threat_model(self) -> ThreatModel:
+        return threat_model("pixels", self.max_pixels)
 
     def check_fits(self, shape: Shape) -> None:
         height, width, _ = shape

@@ -53,10 +53,10 @@ def run(
     settings: o.ModelOptions,
 ) -> int:
     """Attack a model on some images, and write the examples and a report."""
-    from pixelaudit.analysis.gate import Threshold
     from pixelaudit.api.audit import audit, parse_attacks
     from pixelaudit.attacks.suite import STANDARD, standard_suite
     from pixelaudit.data import open_data
+    from pixelaudit.metrics.gate import Threshold
     from pixelaudit.store.folder import holds_run, require_room_for_run
 
     # What is quick to check comes before the model, which takes seconds to load.
@@ -66,7 +66,9 @@ def run(
         if STANDARD in attacks:
             known += [*standard_suite((32, 32, 3)), *standard_suite((224, 224, 3))]
         stored = pixelaudit.open_run(folder).store.attacks if holds_run(folder) else []
-        searches = [(a.budget, a.target) for a in known] + [(a.budget, a.target) for a in stored]
+        searches = [(a.threat_model, a.target) for a in known] + [
+            (a.threat_model, a.target) for a in stored
+        ]
         for threshold in fail_under:
             Threshold.parse(threshold).require_among(searches)
     dataset = open_data(data, labels, bits=bits, window=window)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.budget import Size
 from pixelaudit.core.edits import Colour
+from pixelaudit.core.threat import Norms
 
 # Reasons that more than one part of the program gives or reads.
 NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"
@@ -62,7 +62,7 @@ class Example:
 
     prediction: int
     confidence: float
-    size: Size
+    size: Norms
     image: Pixels = field(repr=False)
     clean: Pixels = field(repr=False)
     path: str | None = None  # within the run folder
@@ -122,7 +122,7 @@ class Outcome:
         return self.examples[0].changes if self.examples else ()
 
     @property
-    def size(self) -> Size | None:
+    def size(self) -> Norms | None:
         """How large the change is, in pixels, L-inf and L2; None unless fooled."""
         return self.examples[0].size if self.examples else None
 

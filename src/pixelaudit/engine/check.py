@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from pixelaudit.analysis.confusion import Confusion
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.engine.failures import Watch
@@ -13,6 +12,7 @@ from pixelaudit.engine.movable import sits_on_its_cut, why_immovable
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.subjects import read_item
 from pixelaudit.engine.verify import Judge
+from pixelaudit.metrics.confusion import Confusion
 
 OVERRIDDEN = "The run went on although "
 _OVERRIDE = "--allow-chance (allow_chance=True) goes on regardless"

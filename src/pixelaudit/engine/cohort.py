@@ -61,7 +61,7 @@ class Cohort:
     ) -> None:
         self._attack, self._pursuits, self._eye, self._judge = attack, pursuits, eye, judge
         self._cap = attack.query_cap(pursuits[0].subject.clean.shape)
-        self._is_minimal = attack.budget.limit is None
+        self._is_minimal = attack.threat_model.limit is None
         self._rows = _first_rows(attack, pursuits, eye.device, seed)
         self._rows.allowed = self._rows.each(self._cap)
         self._rows.wake()
@@ -129,7 +129,7 @@ class Cohort:
         rank = margin
         if self._is_minimal:
             # Sizes are negative, so that any example with the wanted lead beats all without.
-            size = NORMS[self._attack.budget.norm].size(look.change)
+            size = NORMS[self._attack.threat_model.norm].size(look.change)
             rank = (-1 / size).where(margin < -rows.lead, -1 / margin)
             fooled &= size > 0
         is_better = fooled & (rank < rows.rank)
@@ -143,7 +143,7 @@ class Cohort:
         images = (change[chosen] - rows.low[chosen]).clamp_(0, 255).byte().numpy(force=True)
         pursuits = rows.pursuits[chosen.numpy(force=True)]
         claims = [Claim(p.subject.clean, i, p.goal) for p, i in zip(pursuits, images, strict=True)]
-        verdicts = self._judge.verify(claims, self._attack.budget)
+        verdicts = self._judge.verify(claims, self._attack.threat_model)
         for pursuit, (example, margin) in zip(pursuits, verdicts, strict=True):
             pursuit.example, pursuit.lead = example, -margin
             pursuit.saw_nan |= math.isnan(margin)

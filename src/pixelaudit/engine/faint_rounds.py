@@ -32,7 +32,7 @@ class FaintRounds:
         self, sight: Sight, attacks: Sequence[FaintAttack], watch: Watch, seed: int
     ) -> None:
         self._sight, self._watch, self._seed = sight, watch, seed
-        self._attacks = sorted(attacks, key=lambda attack: attack.budget.limit or 0)
+        self._attacks = sorted(attacks, key=lambda attack: attack.threat_model.limit or 0)
         self._rungs = Counter(attack.ladder for attack in attacks)
 
     def run(self, subjects: Sequence[Subject]) -> Iterator[Round]:
@@ -102,7 +102,7 @@ def _outcome(attack: FaintAttack, pursuits: list[Pursuit]) -> Outcome:
     subject, goal = pursuits[0].subject, pursuits[0].goal
     fooled = [pursuit for pursuit in pursuits if pursuit.example is not None]
     examples = [pursuit.example for pursuit in pursuits if pursuit.example is not None]
-    examples.sort(key=lambda e: (getattr(e.size, attack.budget.norm), -e.confidence))
+    examples.sort(key=lambda e: (getattr(e.size, attack.threat_model.norm), -e.confidence))
     is_blind = not any(pursuit.has_responded for pursuit in pursuits)
     margin = min(pursuit.margin for pursuit in pursuits)
     if goal.target == goal.label:

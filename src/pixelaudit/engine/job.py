@@ -169,7 +169,7 @@ class Job:
         for goal, claims in self._claims.items():
             for claim in claims:
                 image = apply_edit(clean, claim.edit)
-                [(example, _)] = judge.verify([Claim(clean, image, goal)], self.attack.budget)
+                [(example, _)] = judge.verify([Claim(clean, image, goal)], self.attack.threat_model)
                 if example is not None:
                     self._examples[goal] = example
                     break

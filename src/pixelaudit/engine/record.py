@@ -16,7 +16,7 @@ _LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
 
 
 def attack_record(attack: Attack, setup: Setup, outline: Outline) -> AttackRecord:
-    norm, limit = attack.budget
+    norm, limit = attack.threat_model.norm, attack.threat_model.limit
     is_sparse = isinstance(attack, PixelAttack) and attack.sets_one_pixel_at_a_time
     return AttackRecord(
         text=str(attack),

@@ -63,7 +63,7 @@ class Sight:
 
     def eye_for(self, attack: FaintAttack) -> Eye:
         # Only a fixed budget can bear low precision: the rest is decided at the boundary.
-        is_rough = attack.needs_gradients and attack.budget.limit is not None
+        is_rough = attack.needs_gradients and attack.threat_model.limit is not None
         return (self.rough if is_rough else None) or self.exact or self.scores
 
 

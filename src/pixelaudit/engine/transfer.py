@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from pixelaudit.analysis.likeness import ruin, ssim
-from pixelaudit.analysis.transfer import Trial
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
@@ -18,6 +16,8 @@ from pixelaudit.core.streams import stream
 from pixelaudit.engine.evaluators import batch_of
 from pixelaudit.engine.identity import identity_of
 from pixelaudit.engine.verify import Judge, fastest_judge
+from pixelaudit.metrics.likeness import ruin, ssim
+from pixelaudit.metrics.transfer import Trial
 from pixelaudit.models import Model
 from pixelaudit.models.calibration import calibrate
 from pixelaudit.store import AttackRecord, RunInfo, RunReader

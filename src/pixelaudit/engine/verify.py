@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Pixels
-from pixelaudit.core.budget import Budget, Size
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.goal import Goal, softmax
 from pixelaudit.core.outcome import Example
+from pixelaudit.core.threat import Norms, ThreatModel
 from pixelaudit.engine.probes import probe_pair
 from pixelaudit.engine.selfcheck import agrees
 from pixelaudit.models import Model
@@ -79,7 +79,7 @@ class Judge:
         order = np.argsort(claim.goal.margin(np.stack(draws)))
         return draws[int(order[-1 - _MISSES_ALLOWED])]
 
-    def verify(self, claims: Sequence[Claim], budget: Budget) -> list[Verdict]:
+    def verify(self, claims: Sequence[Claim], budget: ThreatModel) -> list[Verdict]:
         """An example is an 8-bit image, within the budget, that reaches its goal."""
         verdicts = []
         if self.model.is_random:
@@ -88,7 +88,7 @@ class Judge:
             answers = self.logits([claim.image for claim in claims])
         for claim, logits in zip(claims, answers, strict=True):
             margin, example = float(claim.goal.margin(logits)), None
-            size = Size.between(claim.clean, claim.image) if margin < 0 else None
+            size = Norms.between(claim.clean, claim.image) if margin < 0 else None
             if size and size.pixels and budget.admits(size):
                 prediction = int(np.argmax(logits))
                 confidence = float(softmax(logits)[prediction])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.special import stdtrit
 
-from pixelaudit.analysis.rates import Rate, exact_interval
+from pixelaudit.metrics.rates import Rate, exact_interval
 from pixelaudit.report.tables import DASH
 
 

@@ -1,6 +1,6 @@
 """Two runs side by side."""
 
-from pixelaudit.analysis.comparison import Difference, Paired
+from pixelaudit.metrics.comparison import Difference, Paired
 from pixelaudit.report.tables import Grid, percent
 
 _HEADINGS = ["Change", "Images", "A", "B", "B less A, in points", "Only A", "Only B", "p"]

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from markupsafe import Markup
 
-from pixelaudit.analysis.comparison import stored_comparisons
-from pixelaudit.analysis.protection import stored_measures
-from pixelaudit.analysis.summary import summarise
-from pixelaudit.analysis.transfer import stored_pairs
+from pixelaudit.metrics.comparison import stored_comparisons
+from pixelaudit.metrics.protection import stored_measures
+from pixelaudit.metrics.summary import summarise
+from pixelaudit.metrics.transfer import stored_pairs
 from pixelaudit.report import wording
 from pixelaudit.report.comparison import comparison_grid, comparison_notes
 from pixelaudit.report.figures import as_svg

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pixelaudit.analysis.pixels import SIDES
+from pixelaudit.metrics.pixels import SIDES
 from pixelaudit.report.tables import Grid, number
 from pixelaudit.report.wording import counted
 from pixelaudit.store import RunReader

@@ -1,6 +1,6 @@
 """A run's summary as a notebook shows it."""
 
-from pixelaudit.analysis.summary import Summary
+from pixelaudit.metrics.summary import Summary
 from pixelaudit.report import wording
 from pixelaudit.report.pages import render
 from pixelaudit.report.text import accuracy_rows

@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from pixelaudit.analysis.pixels import SIDES, PixelStatistics
 from pixelaudit.core.arrays import amplified, to_bytes
 from pixelaudit.data.pairs import Levels
+from pixelaudit.metrics.pixels import SIDES, PixelStatistics
 from pixelaudit.report.figures import COLOURS, Shown
 
 _BLUE, _ORANGE, _GREY = COLOURS[0], COLOURS[1], "#bbbbbb"

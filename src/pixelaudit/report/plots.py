@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from pixelaudit.analysis import breakdown
-from pixelaudit.analysis.summary import AttackSummary, Summary
-from pixelaudit.core.budget import NORM_NAMES, Budget, Norm
 from pixelaudit.core.outcome import SMALLER_BUDGET
+from pixelaudit.core.threat import NORM_NAMES, Norm, ThreatModel
+from pixelaudit.metrics import breakdown
+from pixelaudit.metrics.summary import AttackSummary, Summary
 from pixelaudit.report.figures import COLOURS, draw_pairs, new_figure, short, styled
 from pixelaudit.report.wording import counted
 from pixelaudit.store import RunReader
@@ -67,7 +67,7 @@ def _queries(run: RunReader, summary: Summary) -> Plot | None:
     def shows_first_success(own: AttackSummary) -> bool:
         """Not so if it searches on after one, or takes over a smaller budget's examples."""
         attack = own.attack
-        searches_on = attack.budget.limit is None or _SEARCHES_ON.search(attack.text)
+        searches_on = attack.threat_model.limit is None or _SEARCHES_ON.search(attack.text)
         return not searches_on and SMALLER_BUDGET not in own.reasons
 
     fooling = [attack for attack in summary.attacks if attack.success.count]
@@ -90,7 +90,7 @@ def _queries(run: RunReader, summary: Summary) -> Plot | None:
     return Plot("Success against queries", caption, figure)
 
 
-def _class_pairs(run: RunReader, budget: Budget) -> Plot | None:
+def _class_pairs(run: RunReader, budget: ThreatModel) -> Plot | None:
     if not (pairs := breakdown.class_pairs(run, budget)):
         return None
     rows = columns = list(range(run.info.classes))
@@ -114,7 +114,7 @@ def _most_involved(pairs: Counter[tuple[int, int]]) -> tuple[list[int], list[int
     return sorted(rows), sorted(columns)
 
 
-def _weakest(run: RunReader, budget: Budget) -> Plot | None:
+def _weakest(run: RunReader, budget: ThreatModel) -> Plot | None:
     rates = breakdown.class_weakness(run, budget)
     if not any(rate.count for rate in rates.values()):
         return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-from pixelaudit.analysis.transfer import stored_pairs
+from pixelaudit.metrics.transfer import stored_pairs
 from pixelaudit.store import RunReader
 
 _NAME = r"""[^\s/\\'"()<>|]+"""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from pixelaudit.analysis.protection import Measure
-from pixelaudit.analysis.rates import Rate
+from pixelaudit.metrics.protection import Measure
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.report.tables import Grid, as_text, number, percent, with_interval
 
 _HEADINGS = (

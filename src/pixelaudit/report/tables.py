@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.text import escaped
+from pixelaudit.metrics.rates import Rate
 
 DASH = "-"
 # A line under the headings, in ASCII: a log may be in any encoding.

@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
-from pixelaudit.analysis.accuracy import change_in_words
-from pixelaudit.analysis.rates import Rate
-from pixelaudit.analysis.summary import Summary
-from pixelaudit.core.budget import Budget
+from pixelaudit.core.threat import ThreatModel
+from pixelaudit.metrics.accuracy import change_in_words
+from pixelaudit.metrics.rates import Rate
+from pixelaudit.metrics.summary import Summary
 from pixelaudit.report.tables import Grid, as_text
 from pixelaudit.report.wording import cautions, counted, effort, typical_change
 
@@ -21,7 +21,7 @@ def accuracy_rows(summary: Summary, is_thinned: bool = True) -> list[tuple[str, 
     return rows
 
 
-def _thinned(curves: list[Budget]) -> list[Budget]:
+def _thinned(curves: list[ThreatModel]) -> list[ThreatModel]:
     """A long curve keeps both of its ends."""
     kept = []
     for _, group in groupby(curves, key=lambda budget: budget.norm):
@@ -39,7 +39,7 @@ def summary_text(summary: Summary, width: int = 100) -> str:
     attacks = [
         [a.attack.text, str(a.success), effort(a), typical_change(a)] for a in summary.attacks
     ]
-    shown = 4 if any(a.attack.budget.limit is None for a in summary.attacks) else 3
+    shown = 4 if any(a.attack.threat_model.limit is None for a in summary.attacks) else 3
 
     took = " so far (partial)" if info.is_partial else f" in {info.seconds:.1f} s"
     parts: list[Grid | str] = [

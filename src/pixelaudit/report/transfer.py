@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from pixelaudit.analysis.transfer import Pair, named_by_size
+from pixelaudit.metrics.transfer import Pair, named_by_size
 from pixelaudit.report.tables import DASH, Grid, as_text, number, percent, with_interval
 
 _LEGEND = (

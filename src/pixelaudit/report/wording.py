@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from pixelaudit.analysis.accuracy import change_in_words
-from pixelaudit.analysis.summary import AttackSummary, Summary
-from pixelaudit.core.budget import Budget
 from pixelaudit.core.outcome import Outcome
+from pixelaudit.core.threat import threat_model
+from pixelaudit.metrics.accuracy import change_in_words
+from pixelaudit.metrics.summary import AttackSummary, Summary
 from pixelaudit.report.tables import DASH
 from pixelaudit.store import RunInfo
 
@@ -58,7 +58,7 @@ def searches(summary: Summary) -> Iterator[str]:
         aim = "" if attack.target is None else f" and target ({attack.target})"
         limit = f"up to {attack.queries:,} {unit} for each image{aim}"
         smallest = "the fewest pixels" if attack.norm == "pixels" else "the smallest change"
-        budget = smallest if attack.budget.limit is None else str(attack.budget)
+        budget = smallest if attack.threat_model.limit is None else str(attack.threat_model)
         kinds[attack.text.split(":")[0], limit].append(budget)
     for (name, limit), budgets in kinds.items():
         yield f"{name}, for {', '.join(dict.fromkeys(budgets))}: {limit}."
@@ -78,7 +78,7 @@ def effort(summary: AttackSummary) -> str:
 def typical_change(summary: AttackSummary) -> str:
     """The median size of its examples, in the attack's own norm."""
     median = getattr(summary, f"median_{summary.attack.norm}")
-    return DASH if median is None else str(Budget(summary.attack.norm, median))
+    return DASH if median is None else str(threat_model(summary.attack.norm, median))
 
 
 def spent(outcome: Outcome) -> str:

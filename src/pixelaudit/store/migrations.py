@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.budget import Size
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.threat import Norms
 
 PictureAt = Callable[[str], Pixels]
 
@@ -31,7 +31,7 @@ def _add_norms(db: sqlite3.Connection, picture: PictureAt) -> None:
     """)
     for row, *paths in db.execute("SELECT rowid, clean_path, path FROM examples").fetchall():
         with suppress(InputError):  # the figures of a run do not need its pictures
-            _, linf, l2 = Size.between(*map(picture, paths))
+            _, linf, l2 = Norms.between(*map(picture, paths))
             db.execute("UPDATE examples SET linf = ?, l2 = ? WHERE rowid = ?", (linf, l2, row))
 
 

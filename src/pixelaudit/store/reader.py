@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.budget import Size
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.outcome import Example, Outcome, Sample, Status
+from pixelaudit.core.threat import Norms
 from pixelaudit.store.migrations import migrated
 from pixelaudit.store.png import read_png
 from pixelaudit.store.schema import DATABASE, FORMAT_VERSION, AttackRecord, RunInfo
@@ -173,4 +173,4 @@ class RunReader:
     def _example(self, row: tuple[Any, ...]) -> Example:
         prediction, confidence, *size, path, clean_path = row
         pictures = self.picture(path), self.picture(clean_path)
-        return Example(prediction, confidence, Size(*size), *pictures, path)
+        return Example(prediction, confidence, Norms(*size), *pictures, path)

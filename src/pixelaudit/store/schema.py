@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from pixelaudit.core.budget import Budget, Norm
+from pixelaudit.core.threat import Norm, ThreatModel, threat_model
 
 FORMAT_VERSION = 3
 DATABASE = "run.sqlite"
@@ -76,8 +76,8 @@ class AttackRecord:
         return self.uses_gradients and self.norm != "pixels"
 
     @property
-    def budget(self) -> Budget:
-        return Budget(self.norm, self.pixels if self.norm == "pixels" else self.eps)
+    def threat_model(self) -> ThreatModel:
+        return threat_model(self.norm, self.pixels if self.norm == "pixels" else self.eps)
 
 
 @dataclass(frozen=True)

@@ -71,9 +71,9 @@ class Hardener:
         """From the clean images and from their examples."""
         clean = self._logits(images.requires_grad_())
         loss = functional.cross_entropy(clean, labels, reduction="sum")
-        if self._attack.budget.norm == "pixels":
+        if self._attack.threat_model.norm == "pixels":
             [slopes] = torch.autograd.grad(loss, images, retain_graph=True, materialize_grads=True)
-            pixels = int(self._attack.budget.limit or 1)
+            pixels = int(self._attack.threat_model.limit or 1)
             changed = self._logits(with_pixels(images.detach(), slopes.nan_to_num(), pixels, rng))
             moves = changed - clean
             loss = loss + _TIE * (moves - moves.mean(1, keepdim=True)).square().mean(1).sum()

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.arrays import Ints, Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
@@ -22,6 +21,7 @@ from pixelaudit.data.dataset import UnreadableError
 from pixelaudit.data.labels import match_labels
 from pixelaudit.engine.evaluators import batch_of
 from pixelaudit.engine.verify import fastest_judge
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
 
 _FEWEST, _MOST_HELD_OUT, _MOST_BYTES, _MOST_CLASSES = 10, 5000, 8 * 2**30, 100_000

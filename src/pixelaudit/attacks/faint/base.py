@@ -8,9 +8,9 @@ from pydantic import Field, model_validator
 from pixelaudit.attacks.base import Attack, Shape
 from pixelaudit.attacks.faint.norms import L2, NORMS, Linf
 from pixelaudit.attacks.faint.rows import Looks, Rows
-from pixelaudit.core.budget import Budget, eps_text, is_whole_levels
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.settings import Distance
+from pixelaudit.core.threat import ThreatModel, eps_text, is_whole_levels, threat_model_for_eps
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -77,20 +77,20 @@ class BoundedAttack(FaintAttack):
         if self.norm != "linf" or is_whole_levels(self.eps):
             return []
         return [
-            f"In 8-bit images, eps={self.eps:.10g} allows {self.radius:g} levels: {self.budget}."
+            f"In 8-bit images, eps={self.eps:.10g} allows {self.radius:g} levels: {self.threat_model}."
         ]
 
     def _spelt_out(self) -> dict[str, Any]:
         return {"eps": eps_text(self.eps)}
 
     @property
-    def budget(self) -> Budget:
-        return Budget.for_eps(self.norm, self.eps)
+    def threat_model(self) -> ThreatModel:
+        return threat_model_for_eps(self.norm, self.eps)
 
     @property
     def radius(self) -> float:
         """The budget in grey levels."""
-        return round((self.budget.limit or 0) * 255, 9)
+        return round((self.threat_model.limit or 0) * 255, 9)
 
     @property
     def geometry(self) -> Linf | L2:

@@ -10,7 +10,7 @@ from pixelaudit.attacks.faint.base import MinimalAttack, Steps
 from pixelaudit.attacks.faint.norms import LINF, in_range, total
 from pixelaudit.attacks.faint.rows import Look, Looks, Rows
 from pixelaudit.attacks.faint.shrink import shrink_l2, shrink_linf
-from pixelaudit.core.budget import Budget
+from pixelaudit.core.threat import ThreatModel, threat_model
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,7 +40,7 @@ class _Carlini(MinimalAttack):
         yield from self._search(rows)
         rows.allowed, rows.change = rows.each(cap), in_range(rows.best, rows)
         rows.wake()
-        shrink = shrink_l2 if self.budget.norm == "l2" else shrink_linf
+        shrink = shrink_l2 if self.threat_model.norm == "l2" else shrink_linf
         yield from shrink(rows, finishing)
 
     def _search(self, rows: Rows) -> Looks:
@@ -84,8 +84,8 @@ class CarliniL2(_Carlini):
     stop: Literal["stalled", "never"] = "stalled"
 
     @property
-    def budget(self) -> Budget:
-        return Budget("l2", None)
+    def threat_model(self) -> ThreatModel:
+        return threat_model("l2", None)
 
     def default_queries(self, shape: Shape) -> int:
         return self.searches * self.steps + _FINISHING_STEPS
@@ -129,8 +129,8 @@ class CarliniLinf(_Carlini):
     decrease: float = Field(default=0.9, gt=0, lt=1)
 
     @property
-    def budget(self) -> Budget:
-        return Budget("linf", None)
+    def threat_model(self) -> ThreatModel:
+        return threat_model("linf", None)
 
     def default_queries(self, shape: Shape) -> int:
         return 20 * self.steps + _FINISHING_STEPS

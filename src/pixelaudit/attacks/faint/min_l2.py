@@ -8,7 +8,7 @@ from pixelaudit.attacks.faint.base import MinimalAttack, Steps
 from pixelaudit.attacks.faint.norms import EUCLID, TINY
 from pixelaudit.attacks.faint.rows import Look, Looks, Rows
 from pixelaudit.attacks.faint.shrink import shrink_l2
-from pixelaudit.core.budget import Budget
+from pixelaudit.core.threat import ThreatModel, threat_model
 
 _MOST_RIVALS = 9
 
@@ -21,8 +21,8 @@ class MinL2(MinimalAttack):
     steps: Steps = 100
 
     @property
-    def budget(self) -> Budget:
-        return Budget("l2", None)
+    def threat_model(self) -> ThreatModel:
+        return threat_model("l2", None)
 
     def default_queries(self, shape: Shape) -> int:
         return self.steps

@@ -9,8 +9,8 @@ from pixelaudit.attacks.base import Shape
 from pixelaudit.attacks.faint.base import BoundedAttack, Steps, require_step_fits
 from pixelaudit.attacks.faint.norms import TINY, in_range, total
 from pixelaudit.attacks.faint.rows import Look, Looks, Rows
-from pixelaudit.core.budget import eps_text
 from pixelaudit.core.settings import Distance
+from pixelaudit.core.threat import eps_text
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.spaces import SPACES
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.papers.estimates import share
 from pixelaudit.papers.forensics.cases import Case
 from pixelaudit.papers.forensics.detections import detections, flagged

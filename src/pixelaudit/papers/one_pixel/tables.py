@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pixelaudit.analysis.rates import sign_test
 from pixelaudit.core.outcome import Outcome, Status
+from pixelaudit.metrics.rates import sign_test
 from pixelaudit.papers.estimates import clustered_share, mean, mean_share, share
 from pixelaudit.papers.one_pixel import published
 from pixelaudit.papers.one_pixel.experiments import CIFAR, IMAGENET, KAGGLE, Experiments, Trial

@@ -10,10 +10,10 @@ from typing import Any
 
 from scipy.special import ndtri
 
-from pixelaudit.analysis.accuracy import change_in_words, is_among, reaches, target_name
-from pixelaudit.analysis.rates import Rate, sign_test
-from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.threat import threat_model
+from pixelaudit.metrics.accuracy import change_in_words, is_among, reaches, target_name
+from pixelaudit.metrics.rates import Rate, sign_test
 from pixelaudit.store import RunReader
 
 COMPARISONS = "comparisons"
@@ -81,10 +81,10 @@ def pair_up(a: RunReader, b: RunReader) -> Paired:
         sides = in_a[target, norm], in_b[target, norm]
         aim = None if target is None else target_name(b, target)
         for limit in sorted({*sides[0].limits, *sides[1].limits}):
-            if all(is_among(Budget(norm, limit), side.budgets) for side in sides):
+            if all(is_among(threat_model(norm, limit), side.budgets) for side in sides):
                 one, other = (_verdicts(*side.verdicts(limit)) for side in sides)
                 pairs = [(one[i], other[j]) for i, j in partners.items() if i in one and j in other]
-                change = change_in_words(Budget(norm, limit), aim)
+                change = change_in_words(threat_model(norm, limit), aim)
                 rows += [_difference(change, pairs)] if pairs else []
     if len(rows) == 1:
         notes.append("The runs share no budget, so only clean accuracy is compared.")

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from pixelaudit.analysis.rates import Rate
-from pixelaudit.core.budget import Size
+from pixelaudit.core.threat import Norms
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.store import RunReader
 
 EXTRA = "transfer"
@@ -18,7 +18,7 @@ class Trial(NamedTuple):
 
     label: int
     aim: int | None  # the attack's target class, if it had one
-    size: Size
+    size: Norms
     ssim: float | None
     is_natural: bool
     on_clean: int

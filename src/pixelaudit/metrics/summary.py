@@ -4,11 +4,11 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
 
-from pixelaudit.analysis.accuracy import accuracy_curves, target_name
-from pixelaudit.analysis.masking import masking_findings
-from pixelaudit.analysis.rates import Rate
-from pixelaudit.core.budget import Budget, Norm
 from pixelaudit.core.outcome import LESS_CONFIDENT, NO_GRADIENT, NO_RESPONSE, OWN_TARGET, Status
+from pixelaudit.core.threat import Norm, ThreatModel
+from pixelaudit.metrics.accuracy import accuracy_curves, target_name
+from pixelaudit.metrics.masking import masking_findings
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
 
 _REASON_NOTES = {
@@ -64,11 +64,11 @@ class Summary:
     images: int  # finished so far
     errors: int  # images on which anything ended in an error
     clean_accuracy: Rate
-    accuracy: dict[Budget, Rate]  # the images that no attack fooled within each budget
+    accuracy: dict[ThreatModel, Rate]  # the images that no attack fooled within each budget
     attacks: list[AttackSummary]
     notes: list[str]
     # The same for each target of an attack, over the images of the other classes.
-    targeted: dict[str, dict[Budget, Rate]]
+    targeted: dict[str, dict[ThreatModel, Rate]]
 
     @property
     def is_partial(self) -> bool:
@@ -83,9 +83,9 @@ class Summary:
         return list(dict.fromkeys(budget.norm for budget in self.accuracy))
 
     @property
-    def headline(self) -> dict[Budget, Rate]:
+    def headline(self) -> dict[ThreatModel, Rate]:
         """For each norm, the first budget that did harm; the largest if none did."""
-        chosen: dict[Budget, Rate] = {}
+        chosen: dict[ThreatModel, Rate] = {}
         for norm in self.norms:
             rows = [(b, rate) for b, rate in self.accuracy.items() if b.norm == norm and rate.total]
             harmful = [
@@ -111,14 +111,14 @@ class Summary:
                 for pixels, rate in self.accuracy_by_pixels.items()
             ],
             "accuracy_by_eps": [
-                {"norm": norm, "eps": eps, **rate.as_dict()}
-                for (norm, eps), rate in self.accuracy.items()
-                if norm != "pixels"
+                {"norm": threat.norm, "eps": threat.limit, **rate.as_dict()}
+                for threat, rate in self.accuracy.items()
+                if threat.norm != "pixels"
             ],
             "accuracy_by_target": [
-                {"target": target, "norm": norm, "limit": limit, **rate.as_dict()}
+                {"target": target, "norm": threat.norm, "limit": threat.limit, **rate.as_dict()}
                 for target, curve in self.targeted.items()
-                for (norm, limit), rate in curve.items()
+                for threat, rate in curve.items()
             ],
             "attacks": [attack.as_dict() for attack in self.attacks],
             "notes": self.notes,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any
 
-from pixelaudit.analysis.symptoms import Symptoms
-from pixelaudit.core.budget import Budget
 from pixelaudit.core.spaces import Space
+from pixelaudit.core.threat import ThreatModel, threat_model
+from pixelaudit.metrics.symptoms import Symptoms
 
 _NAMED = 5
 _ROUNDS_INTO_RANGE = 0.5
@@ -28,12 +28,12 @@ class Finding:
     evidence: dict[str, Any]
 
 
-def diagnose(found: Sequence[Symptoms], budget: Budget | None, space: Space) -> list[Finding]:
+def diagnose(found: Sequence[Symptoms], budget: ThreatModel | None, space: Space) -> list[Finding]:
     return list(_Diagnosis(found, budget, space).findings())
 
 
 class _Diagnosis:
-    def __init__(self, found: Sequence[Symptoms], budget: Budget | None, space: Space) -> None:
+    def __init__(self, found: Sequence[Symptoms], budget: ThreatModel | None, space: Space) -> None:
         self._all, self._budget, self._space = found, budget, space
         # Tools hand back the clean image where they fail, or where the model was wrong anyway.
         self._changed = [one for one in found if one.pixels]
@@ -203,7 +203,7 @@ class _Diagnosis:
             yield self._finding(
                 "over-budget",
                 over,
-                f"the change is past {self._budget}, and reaches {Budget(norm, largest)}",
+                f"the change is past {self._budget}, and reaches {threat_model(norm, largest)}",
                 "Project onto the budget after the last step, round and do not truncate, and "
                 "save as PNG: JPEG and resizing add changes of their own.",
                 largest=largest,

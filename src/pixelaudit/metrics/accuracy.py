@@ -9,9 +9,9 @@ from typing import TypeAlias, get_args
 
 import numpy as np
 
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.arrays import Floats, Ints
-from pixelaudit.core.budget import Budget, Norm
+from pixelaudit.core.threat import Norm, ThreatModel, threat_model
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.store import AttackRecord, RunReader
 
 Target: TypeAlias = int | str | None  # a class, "random", or None for any wrong answer
@@ -44,7 +44,7 @@ class Reach:
     With a target, only the images of other classes are here, and only the target fools them.
     """
 
-    budgets: list[Budget]  # of the attacks
+    budgets: list[ThreatModel]  # of the attacks
     samples: Ints
     smallest: Floats
     searched: Floats
@@ -76,25 +76,25 @@ def reaches(run: RunReader) -> dict[tuple[Target, Norm], Reach]:
     }
 
 
-def accuracy_curves(run: RunReader) -> dict[Target, dict[Budget, Rate]]:
+def accuracy_curves(run: RunReader) -> dict[Target, dict[ThreatModel, Rate]]:
     """For each norm, from its smallest budget up."""
-    curves: dict[Target, dict[Budget, Rate]] = {None: {}}
+    curves: dict[Target, dict[ThreatModel, Rate]] = {None: {}}
     for (target, norm), reach in reaches(run).items():
-        curve = {Budget(norm, limit): reach.accuracy(limit) for limit in reach.limits}
+        curve = {threat_model(norm, limit): reach.accuracy(limit) for limit in reach.limits}
         curves.setdefault(target, {}).update(curve)
     return curves
 
 
-def is_among(budget: Budget, searched: Iterable[Budget]) -> bool:
+def is_among(budget: ThreatModel, searched: Iterable[ThreatModel]) -> bool:
     """An attack within a larger budget does not look for the examples of a smaller one."""
-    return not {budget, Budget(budget.norm, None)}.isdisjoint(searched)
+    return not {budget, threat_model(budget.norm, None)}.isdisjoint(searched)
 
 
 def target_name(run: RunReader, target: Target) -> str:
     return run.info.class_name(target) if isinstance(target, int) else str(target)
 
 
-def change_in_words(budget: Budget, target: str | None) -> str:
+def change_in_words(budget: ThreatModel, target: str | None) -> str:
     if target is None:
         return str(budget)
     return f"{budget}, targeted at {'a random class' if target == 'random' else target}"
@@ -115,16 +115,18 @@ def _reach(run: RunReader, norm: Norm, target: Target, attacks: dict[int, Attack
     query = _REACH.format(attacks=numbers, count=len(attacks), norm=norm, counted=counted)
     rows = list(run.rows(query, target if isinstance(target, int) else None))
     samples, smallest, searched = np.array(rows, float).reshape(-1, 3).T
-    budgets = [attack.budget for attack in attacks.values()]
+    budgets = [attack.threat_model for attack in attacks.values()]
     limits = _limits(run, norm, budgets, smallest)
     return Reach(budgets, samples.astype(np.int64), smallest, searched, limits)
 
 
-def _limits(run: RunReader, norm: Norm, budgets: list[Budget], smallest: Floats) -> list[float]:
+def _limits(
+    run: RunReader, norm: Norm, budgets: list[ThreatModel], smallest: Floats
+) -> list[float]:
     """Those that were asked for; after a search for the smallest change, those that it found."""
     limits = {budget.limit for budget in budgets if budget.limit is not None}
     found = sorted({size for size in smallest.tolist() if 0 < size < math.inf})
-    if Budget(norm, None) not in budgets:
+    if threat_model(norm, None) not in budgets:
         return sorted(limits)
     if norm == "pixels":
         return sorted(limits | {1, *map(int, found)})

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixelaudit.analysis.likeness import RECOGNISABLE, correlation, ruin
-from pixelaudit.analysis.pixels import Change
 from pixelaudit.core.arrays import Floats, Ints, to_bytes
+from pixelaudit.metrics.likeness import RECOGNISABLE, correlation, ruin
+from pixelaudit.metrics.pixels import Change
 
 # A sound attack moves about half of the values of any brightness up, and half down.
 _ONE_WAY = 0.97

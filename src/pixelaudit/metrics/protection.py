@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.arrays import Floats, Ints
 from pixelaudit.defences.detectors import threshold_for
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.store import RunReader
 
 EXTRA = "defences"

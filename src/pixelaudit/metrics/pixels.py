@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pixelaudit.analysis.likeness import ssim
 from pixelaudit.core.arrays import Floats, Ints, channel_extremes, to_bytes
 from pixelaudit.core.spaces import Space
 from pixelaudit.data.pairs import Levels
+from pixelaudit.metrics.likeness import ssim
 
 Found = TypeVar("Found")
 SIDES = ("clean", "perturbed")

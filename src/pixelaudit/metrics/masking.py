@@ -2,7 +2,7 @@
 
 import math
 
-from pixelaudit.core.budget import Budget
+from pixelaudit.core.threat import ThreatModel, threat_model
 from pixelaudit.store import RunReader
 
 _FOOLED = """
@@ -19,13 +19,13 @@ def masking_findings(run: RunReader) -> list[str]:
     findings: list[str] = []
     guided = [attack for attack in run.attacks if attack.uses_gradients]
     for target in dict.fromkeys(attack.target for attack in guided):
-        budgets = dict.fromkeys(attack.budget for attack in guided if attack.target == target)
+        budgets = dict.fromkeys(attack.threat_model for attack in guided if attack.target == target)
         findings += _against(run, target, list(budgets))
     return findings
 
 
-def _against(run: RunReader, target: str | None, budgets: list[Budget]) -> list[str]:
-    def fooled(uses_gradients: bool, budget: Budget) -> set[int]:
+def _against(run: RunReader, target: str | None, budgets: list[ThreatModel]) -> list[str]:
+    def fooled(uses_gradients: bool, budget: ThreatModel) -> set[int]:
         query = _FOOLED.format(norm=budget.norm)
         return {s for (s,) in run.rows(query, uses_gradients, target, budget.limit or math.inf)}
 
@@ -39,7 +39,7 @@ def _against(run: RunReader, target: str | None, budgets: list[Budget]) -> list[
                 f"{len(blind - guided)} of the images: they were too short, or the model's "
                 "gradients mask its weakness."
             )
-    blind = fooled(False, Budget("pixels", None))
+    blind = fooled(False, threat_model("pixels", None))
     guided = {sample for (sample,) in run.rows(_FOOLED_FAINTLY, target)}
     if not findings and len(blind) > len(guided) and any(b.norm != "pixels" for b in budgets):
         findings.append(

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from statistics import fmean
 
-from pixelaudit.analysis.rates import exact_interval, sign_test
 from pixelaudit.core.classes import Classes
+from pixelaudit.metrics.rates import exact_interval, sign_test
 
 # Skill is the share of the way from chance to perfect, in accuracy with classes weighted alike.
 _NO_SKILL, _LITTLE_SKILL, _SOME_SKILL = 0.02, 0.1, 0.5

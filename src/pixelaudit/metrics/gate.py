@@ -8,11 +8,11 @@ from typing import cast
 
 import numpy as np
 
-from pixelaudit.analysis.accuracy import Target, change_in_words, is_among, reaches, target_name
-from pixelaudit.analysis.rates import Rate
-from pixelaudit.core.budget import Budget, Norm
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.threat import Norm, ThreatModel, threat_model, threat_model_for_eps
+from pixelaudit.metrics.accuracy import Target, change_in_words, is_among, reaches, target_name
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.store import RunReader
 
 _FAILED = "SELECT DISTINCT sample FROM outcomes WHERE status = 'error'"
@@ -35,7 +35,7 @@ _ONLY_TARGETED = (
 @dataclass(frozen=True)
 class Threshold:
     share: Fraction
-    budget: Budget | None  # None for the one with the lowest accuracy
+    budget: ThreatModel | None  # None for the one with the lowest accuracy
     target: str | None = None
 
     @classmethod
@@ -55,12 +55,16 @@ class Threshold:
         if norm is None:
             return cls(share, None, target)
         norm, limit = cast(Norm, norm.lower()), float(top) / int(bottom or 1)
-        budget = Budget(norm, int(limit)) if norm == "pixels" else Budget.for_eps(norm, limit)
+        budget = (
+            threat_model(norm, int(limit))
+            if norm == "pixels"
+            else threat_model_for_eps(norm, limit)
+        )
         if not budget.limit or (norm == "linf" and limit >= 1):
             raise InputError(f"the budget in {given} is 1 pixel or more, or an eps such as 8/255")
         return cls(share, budget, target)
 
-    def require_among(self, attacks: Sequence[tuple[Budget, object]]) -> None:
+    def require_among(self, attacks: Sequence[tuple[ThreatModel, object]]) -> None:
         """Refuses it if attacks with these budgets and targets cannot decide it."""
         self._require_budget([budget for budget, _ in attacks])
         is_untargeted = self.target is None
@@ -71,13 +75,13 @@ class Threshold:
 
     def shortfall(self, run: RunReader) -> str | None:
         """An image with an error is not known to be robust, so here it counts as wrong."""
-        self._require_budget([attack.budget for attack in run.attacks])
+        self._require_budget([attack.threat_model for attack in run.attacks])
         wanted = f"{float(100 * self.share):.10g}%"
         if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
         target, failed = self._target_in(run), [sample for (sample,) in run.rows(_FAILED)]
         rates = {
-            Budget(norm, limit): Rate(
+            threat_model(norm, limit): Rate(
                 len(np.setdiff1d(reach.verdicts(limit)[0], failed)),
                 run.info.images if target is None else len(reach.samples),
             )
@@ -96,10 +100,10 @@ class Threshold:
         errors = f", counting {len(failed):,} with errors as wrong" if failed else ""
         return f"accuracy within {change} is {rate}{errors}, below {wanted}"
 
-    def _is_searched(self, budgets: Sequence[Budget]) -> bool:
+    def _is_searched(self, budgets: Sequence[ThreatModel]) -> bool:
         return bool(budgets) if self.budget is None else is_among(self.budget, budgets)
 
-    def _require_budget(self, searched: Sequence[Budget]) -> None:
+    def _require_budget(self, searched: Sequence[ThreatModel]) -> None:
         if not self._is_searched(searched):
             known = ", ".join(dict.fromkeys(str(b) for b in searched if b.limit)) or "other norms"
             raise InputError(f"no attack searches {self.budget}, only {known}")

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from pixelaudit.analysis.rates import Rate
 from pixelaudit.core.arrays import Floats, Ints
-from pixelaudit.core.budget import Budget
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.threat import ThreatModel
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.store import RunReader
 
 _MOST_EXAMPLES, _MOST_VALUES = 2000, 30_000_000
@@ -33,13 +33,13 @@ WHERE a.norm = 'pixels' GROUP BY sample
 """
 
 
-def class_weakness(run: RunReader, budget: Budget) -> dict[int, Rate]:
+def class_weakness(run: RunReader, budget: ThreatModel) -> dict[int, Rate]:
     """For each class, the share of its right images that were fooled within the budget."""
     rows = run.rows(_WEAKNESS.format(norm=budget.norm), budget.limit)
     return {label: Rate(int(fooled), count) for label, count, fooled in rows}
 
 
-def class_pairs(run: RunReader, budget: Budget) -> Counter[tuple[int, int]]:
+def class_pairs(run: RunReader, budget: ThreatModel) -> Counter[tuple[int, int]]:
     """How many images of each class were taken for each other, within the budget."""
     rows = run.rows(_PAIRS.format(norm=budget.norm), budget.limit)
     return Counter({(label, other): count for label, other, count in rows})
