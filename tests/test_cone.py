@@ -9,7 +9,7 @@ from torch.nn import functional
 from toys import audit, noise, probes, score, scoring_for, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.cone import layers, tables, toom_cook
+from pixelaudit.cone import layers, tables, winograd
 from pixelaudit.core.asks import Request
 from pixelaudit.core.edits import Candidates
 from pixelaudit.core.goal import Goal
@@ -24,7 +24,7 @@ def test_cone_agrees_with_dense_on_any_network(network, always_tile):
     [image] = noise(1, *shape)
     with pytest.MonkeyPatch.context() as patch:
         if always_tile:  # these layers are too narrow to choose it
-            patch.setattr(layers, "_TILING_MUST_COST", np.inf)
+            patch.setattr(layers, "_WINOGRAD_MUST_COST", np.inf)
         model, scoring = scoring_for(net, image, evaluator="cone")
     white = (255,) * shape[2]
     # Bases whose cones overlap are reached from one another by moves, or by a fresh fill.
@@ -45,18 +45,20 @@ def test_folded_graph_agrees_with_the_module(network):
 
 
 @given(pairs(1, 12), pairs(1, 5), pairs(1, 3), pairs(0, 4), st.data())
-def test_toom_cook_equals_convolution(size, kernel, dilation, padding, data):
+def test_winograd_equals_convolution(size, kernel, dilation, padding, data):
     size = [
         max(n, d * (k - 1) + 1 - 2 * p)
         for n, k, d, p in zip(size, kernel, dilation, padding, strict=True)
     ]
     axes = zip(size, kernel, dilation, padding, strict=True)
-    tilings = [data.draw(st.sampled_from(toom_cook.tilings(*axis))) for axis in axes]
+    tilings = [data.draw(st.sampled_from(winograd.tilings(*axis))) for axis in axes]
     torch.manual_seed(0)
     maps, weight, bias = (
         torch.randn(s, dtype=torch.float64) for s in [(2, 3, *size), (4, 3, *kernel), (4,)]
     )
-    tiled = layers.TiledConv(toom_cook.ToomCookConv(weight, *tilings, toom_cook.Workspace()), bias)
+    tiled = layers.WinogradConv(
+        winograd.WinogradKernel(weight, *tilings, winograd.Workspace()), bias
+    )
     torch.testing.assert_close(
         tiled(maps), functional.conv2d(maps, weight, bias, 1, padding, dilation)
     )

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from pixelaudit.cone.dense import reuse_memory
 from pixelaudit.cone.graph import Graph, Node, Program, in_order, users_of
-from pixelaudit.cone.layers import Conv, TiledConv, channels_last, fastest_conv
+from pixelaudit.cone.layers import Conv, WinogradConv, channels_last, fastest_conv
 from pixelaudit.cone.packed import PackedConv, can_pack
-from pixelaudit.cone.toom_cook import Workspace
+from pixelaudit.cone.winograd import Workspace
 
 _KEEPS_ORDER = {"squeeze", "flatten", "reshape", "unsqueeze", "log", "exp"}
 _SQUASHES = {"softmax", "_softmax", "log_softmax", "_log_softmax"}
@@ -32,9 +32,11 @@ class _Unit:
             self._back = self._kernel(_transposed(node.op), node.shape[1:], has_bias=False)
         self.has_relu = False
 
-    def _kernel(self, conv: Conv, shape: tuple[int, ...], has_bias: bool) -> PackedConv | TiledConv:
+    def _kernel(
+        self, conv: Conv, shape: tuple[int, ...], has_bias: bool
+    ) -> PackedConv | WinogradConv:
         layer, _ = fastest_conv(conv, shape[1:], self._batch, self._workspace)
-        if isinstance(layer, TiledConv):
+        if isinstance(layer, WinogradConv):
             return layer
         return PackedConv(conv, (self._batch, *shape), has_bias)
 

@@ -7,8 +7,8 @@ import torch
 
 from pixelaudit.cone.capture import CAPTURE_BATCH
 from pixelaudit.cone.graph import Graph, Node, in_order, users_of
-from pixelaudit.cone.layers import Conv, TiledConv, affine, fastest_conv
-from pixelaudit.cone.toom_cook import MEMORY_COST, Workspace
+from pixelaudit.cone.layers import Conv, WinogradConv, affine, fastest_conv
+from pixelaudit.cone.winograd import MEMORY_COST, Workspace
 
 aten = torch.ops.aten
 _IN_PLACE = {
@@ -53,7 +53,7 @@ class DenseRewriter:
         self.cost += plain_cost(node) * share
         self.largest = max(self.largest, numbers_per_image(node) * share)
 
-    def conv(self, conv: Conv, size: tuple[int, int]) -> Conv | TiledConv:
+    def conv(self, conv: Conv, size: tuple[int, int]) -> Conv | WinogradConv:
         layer, cost = fastest_conv(conv, size, self._batch, self._workspace)
         rows, columns = conv.footprints
         written = rows.outputs(size[0]) * columns.outputs(size[1]) * len(conv.weight)
@@ -88,5 +88,5 @@ def reuse_memory(nodes: Sequence[Node], for_autograd: bool = False) -> None:
                 node.op = _IN_PLACE[node.op]
             if not for_autograd or node.name in ("add", "add_"):  # it keeps activations' results
                 fresh.add(node)
-        elif isinstance(layer, Conv | TiledConv) or node.op is affine:
+        elif isinstance(layer, Conv | WinogradConv) or node.op is affine:
             fresh.add(node)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from pixelaudit.cone import toom_cook
+from pixelaudit.cone import winograd
 
 # The direct kernel runs nearer its peak, so on paper tiling must win clearly.
-_TILING_MUST_COST = 0.7
+_WINOGRAD_MUST_COST = 0.7
 
 
 class Footprint(NamedTuple):
@@ -80,10 +80,10 @@ class Conv:
 
 
 @dataclass(frozen=True, eq=False)
-class TiledConv:
-    """A `Conv` for one input size, computed by Toom-Cook."""
+class WinogradConv:
+    """A `Conv` for one input size, computed by Winograd."""
 
-    kernel: toom_cook.ToomCookConv
+    kernel: winograd.WinogradKernel
     bias: torch.Tensor
 
     def __call__(self, input: torch.Tensor) -> torch.Tensor:
@@ -94,8 +94,8 @@ class TiledConv:
 
 
 def fastest_conv(
-    conv: Conv, size: tuple[int, ...], batch: int, workspace: toom_cook.Workspace
-) -> tuple[Conv | TiledConv, float]:
+    conv: Conv, size: tuple[int, ...], batch: int, workspace: winograd.Workspace
+) -> tuple[Conv | WinogradConv, float]:
     """The cheaper way to run `conv` on maps of this size, and its cost.
 
     The choice is by formula and not by timing, so that a run repeats exactly.
@@ -105,18 +105,18 @@ def fastest_conv(
     if weight.is_cuda or weight.element_size() < 4 or conv.groups > 1 or not conv.has_unit_stride:
         return conv, direct
     down, across = (
-        toom_cook.tilings(length, step.kernel, step.dilation, step.padding)
+        winograd.tilings(length, step.kernel, step.dilation, step.padding)
         for length, step in zip(size, conv.footprints, strict=True)
     )
     costs = {
-        (rows, columns): toom_cook.cost(rows, columns, weight.shape[1], weight.shape[0], batch)
+        (rows, columns): winograd.cost(rows, columns, weight.shape[1], weight.shape[0], batch)
         for rows in down
         for columns in across
     }
     best = min(costs, key=costs.__getitem__, default=None)
-    if best is None or costs[best] > _TILING_MUST_COST * direct:
+    if best is None or costs[best] > _WINOGRAD_MUST_COST * direct:
         return conv, direct
-    return TiledConv(toom_cook.ToomCookConv(weight, *best, workspace), conv.bias), costs[best]
+    return WinogradConv(winograd.WinogradKernel(weight, *best, workspace), conv.bias), costs[best]
 
 
 @dataclass(frozen=True, eq=False)

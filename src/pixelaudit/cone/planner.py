@@ -13,7 +13,7 @@ from pixelaudit.cone import locality
 from pixelaudit.cone.capture import CAPTURE_BATCH, pick
 from pixelaudit.cone.dense import DenseRewriter
 from pixelaudit.cone.graph import Graph, Node, in_order
-from pixelaudit.cone.layers import Conv, Pool, TiledConv, global_mean
+from pixelaudit.cone.layers import Conv, Pool, WinogradConv, global_mean
 from pixelaudit.cone.tables import Axes, Batch, Read, Table, Weigh
 from pixelaudit.cone.windows import Window, union
 from pixelaudit.core.arrays import Ints
@@ -156,7 +156,7 @@ class Planner:
         if conv.has_unit_stride and not thin and all(w.size < w.length for w in spread):
             full = conv.padded(*(step.extent - 1 for step in conv.footprints))
             layer = self._rewriter.conv(full, cone.size)
-            by_position = isinstance(layer, TiledConv)
+            by_position = isinstance(layer, WinogradConv)
             total = self._clean(node, spread, by_position)
             change = self._change(source, by_position)
             return Cone(self._call(layer.add_to, total=total, input=change), spread)
@@ -166,7 +166,7 @@ class Planner:
             return None
         cells = list(map(Window.inputs, windows, conv.footprints))
         layer = self._rewriter.conv(conv.padded(0, 0), (cells[0].shape[1], cells[1].shape[1]))
-        patch = self._patch(source, cells, by_position=isinstance(layer, TiledConv))
+        patch = self._patch(source, cells, by_position=isinstance(layer, WinogradConv))
         return Cone(self._call(layer, input=patch), windows)
 
     def _pool(self, node: Node, pool: Pool) -> Cone | None:

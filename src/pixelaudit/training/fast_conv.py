@@ -1,4 +1,4 @@
-"""Toom-Cook convolution that autograd can follow, for training on a CPU without bfloat16."""
+"""Winograd convolution that autograd can follow, for training on a CPU without bfloat16."""
 
 from functools import cache
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pixelaudit.cone.toom_cook import Tiling, cost, tilings
+from pixelaudit.cone.winograd import Tiling, cost, tilings
 
 # Transforms and copies eat smaller savings.
 _WORTHWHILE = 0.7

@@ -104,7 +104,7 @@ class Workspace:
         return self._buffers[which][:size].view(shape)
 
 
-class ToomCookConv:
+class WinogradKernel:
     def __init__(
         self, weight: torch.Tensor, rows: Tiling, columns: Tiling, workspace: Workspace
     ) -> None:
