@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from pixelaudit.cone.network import BATCH_STEP, ConeNetwork
+from pixelaudit.cone.network import ConeNetwork
 from pixelaudit.cone.tables import Batch
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.asks import Evaluator, Request, split_like
@@ -56,7 +56,7 @@ class ConeEvaluator:
                 return self._try_cones(requests)
             except Exception as error:
                 self._bases.clear()  # a cache may be half filled
-                self._room.shrink(error, self.batch_size, least=BATCH_STEP)
+                self._room.shrink(error, self.batch_size)
                 self.batch_size = self._room.most
                 self._network.fill_size = max(self._network.fill_size // 2, 1)
 
@@ -67,23 +67,17 @@ class ConeEvaluator:
         with self._backend.evaluating(), torch.inference_mode():
             self._rebase(requests)
             batches = self._batches(slots, positions, colours, requests[0].clean.shape[1])
-            raw = torch.cat(
-                [self._network.score(*batch).reshape(len(batch[1]), -1) for batch in batches]
-            )
-        return split_like(requests, self._as_logits(to_numpy(raw[: len(slots)])))
+            raw = torch.cat([self._network.score(*batch) for batch in batches])
+        return split_like(requests, self._as_logits(to_numpy(raw)))
 
     def _batches(
         self, slots: Ints, positions: Ints, colours: Pixels, width: int
     ) -> Iterator[tuple[Batch, torch.Tensor]]:
-        """Batches of nearly equal size, the last filled up with repeats."""
-        like = self._backend.like
+        """All candidates at once, until memory runs out."""
         table = np.column_stack([slots, *np.divmod(positions, width), colours]).astype(np.int64)
-        table = np.pad(table, ((0, -len(table) % BATCH_STEP), (0, 0)), mode="edge")
-        columns = torch.from_numpy(table.T.copy()).to(like.device)
-        steps = len(table) // BATCH_STEP
-        batches = -(-len(table) // self.batch_size)
-        for part in torch.split(columns, -(-steps // batches) * BATCH_STEP, dim=1):
-            yield Batch(*part[:3]), part[3:].T.to(like.dtype)
+        columns = torch.from_numpy(table.T.copy()).to(self._backend.like.device)
+        for part in torch.split(columns, min(self._room.most, len(table)), dim=1):
+            yield Batch(*part[:3]), part[3:].T
 
     def _rebase(self, requests: Sequence[Request]) -> None:
         """Bring each slot to its request's base, pixel by pixel or anew, whichever is cheaper."""

@@ -1,7 +1,7 @@
 """Runs a simplified graph: on whole images, or on one-pixel changes to cached ones."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 
@@ -16,7 +16,7 @@ _CPU_TENSOR_BYTES, _GPU_TENSOR_BYTES = 8 * 2**20, 512 * 2**20
 _REUSED_BYTES = 31 * 2**20
 _CONE_BATCH = 64
 # Kernels are compiled for each batch size, and round differently for the very smallest.
-BATCH_STEP = 8
+_BATCH_STEP = 8
 _CPU_CACHE_BYTES, _GPU_CACHE_BYTES = 400 * 2**20, 4 * 2**30
 
 
@@ -55,7 +55,7 @@ class ConeNetwork:
 
     def __init__(self, graph: Graph, like: torch.Tensor, batch: int | None = None) -> None:
         rewriter = DenseRewriter(_CONE_BATCH)
-        self._graph = graph
+        self._graph, self._like = graph, like
         self._plan = plan = Planner(graph, rewriter, like)
         self._scoring = Program([plan.output])
         reuse_memory(self._scoring.nodes)
@@ -74,7 +74,7 @@ class ConeNetwork:
         fitting = budget // (sum(sizes) * like.element_size())
         self.slots = max(2, min(fitting, 1024 if like.is_cuda else 64))
         for table in plan.tables.values():
-            table.reserve(self.slots, self.batch_size + BATCH_STEP)
+            table.reserve(self.slots, self.batch_size + _BATCH_STEP)
 
     def fill(self, slots: Sequence[int], images: torch.Tensor) -> None:
         """Make `images` (N, C, H, W) the base images of `slots`."""
@@ -90,19 +90,36 @@ class ConeNetwork:
         self._filling.run(inputs, self._plan.tables, store)
 
     def score(self, batch: Batch, colours: torch.Tensor) -> torch.Tensor:
-        output: torch.Tensor = self._scoring.run(self._inputs(batch, colours))[0]
-        return output
+        """The outputs (N, K) for any number of candidates, with `colours` (N, C) in 0..255."""
+        outputs = [
+            self._scoring.run(self._inputs(*part))[0].reshape(len(part[1]), -1)
+            for part in self._split(batch, colours)
+        ]
+        if not outputs:
+            return self._like.new_empty(0, int(numbers_per_image(self._graph.output)))
+        return torch.cat(outputs)[: len(colours)]
 
     def move(self, batch: Batch, colours: torch.Tensor) -> None:
-        """Change one pixel in each of some base images, at the price of scoring it."""
+        """Change one pixel in each of some distinct base images, at the price of scoring it."""
         windows: dict[Node, torch.Tensor] = {}
 
         def keep(node: Node, values: torch.Tensor) -> None:
             windows[node] = values.clone()
 
-        self._moving.run(self._inputs(batch, colours), set(self._moving.outputs), keep)
-        for node, read in self._updates:
-            read.write(batch, windows[node])
+        for part, part_colours in self._split(batch, colours):
+            self._moving.run(self._inputs(part, part_colours), set(self._moving.outputs), keep)
+            for node, read in self._updates:
+                read.write(part, windows[node])
+
+    def _split(self, batch: Batch, colours: torch.Tensor) -> Iterator[tuple[Batch, torch.Tensor]]:
+        """Batches of nearly equal size, the last filled up with repeats."""
+        if not (count := len(colours)):
+            return
+        steps = math.ceil(count / _BATCH_STEP)
+        size = math.ceil(steps / math.ceil(count / self.batch_size)) * _BATCH_STEP
+        order = torch.arange(steps * _BATCH_STEP, device=colours.device).clamp_(max=count - 1)
+        for part in order.split(size):
+            yield Batch(*(column[part] for column in batch)), colours[part].to(self._like.dtype)
 
     def _inputs(self, batch: Batch, colours: torch.Tensor) -> dict[Node, object]:
         plan, count = self._plan, self._graph.count

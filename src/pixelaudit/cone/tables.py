@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,7 @@ Axes = tuple[int, int]  # which dimensions of a tensor are its rows and columns
 _NOWHERE = -(2**40)  # keeps any sum of offsets negative
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """One-pixel candidates: each one's base image, as a slot of the tables, and its pixel."""
 
     slots: torch.Tensor
