@@ -9,7 +9,7 @@ from torch.nn import functional
 from toys import audit, noise, probes, score, scoring_for, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.cone import layers, tables, winograd
+from pixelaudit.cone import layers, planner, tables, winograd
 from pixelaudit.core.asks import Request
 from pixelaudit.core.edits import Candidates
 from pixelaudit.core.goal import Goal
@@ -19,12 +19,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 @settings(max_examples=4 * settings.default.max_examples)
 @given(networks(), st.booleans())
-def test_cone_agrees_with_dense_on_any_network(network, always_tile):
+def test_cone_agrees_with_dense_on_any_network(network, is_wide):
     net, shape = network
     [image] = noise(1, *shape)
     with pytest.MonkeyPatch.context() as patch:
-        if always_tile:  # these layers are too narrow to choose it
-            patch.setattr(layers, "_WINOGRAD_MUST_COST", np.inf)
+        if is_wide:  # these layers are too narrow to choose Winograd or sparse kernels
+            patch.setattr(layers, "MUST_COST", np.inf)
+            patch.setattr(planner, "MUST_COST", np.inf)
+            patch.setattr(planner, "MEMORY_COST", 0)
         model, scoring = scoring_for(net, image, evaluator="cone")
     white = (255,) * shape[2]
     # Bases whose cones overlap are reached from one another by moves, or by a fresh fill.

@@ -7,10 +7,12 @@ import torch
 
 from pixelaudit.cone.capture import CAPTURE_BATCH
 from pixelaudit.cone.graph import Graph, Node, in_order, users_of
-from pixelaudit.cone.layers import Conv, WinogradConv, affine, fastest_conv
+from pixelaudit.cone.layers import Conv, ImpulseConv, WinogradConv, affine, fastest_conv
+from pixelaudit.cone.sparse import SparseConv, pointwise
 from pixelaudit.cone.winograd import MEMORY_COST, Workspace
 
 aten = torch.ops.aten
+_CONVOLUTIONS = (Conv, ImpulseConv, SparseConv, WinogradConv)
 _IN_PLACE = {
     aten.relu.default: aten.relu_.default,
     aten.relu6.default: aten.relu6_.default,
@@ -88,5 +90,5 @@ def reuse_memory(nodes: Sequence[Node], for_autograd: bool = False) -> None:
                 node.op = _IN_PLACE[node.op]
             if not for_autograd or node.name in ("add", "add_"):  # it keeps activations' results
                 fresh.add(node)
-        elif isinstance(layer, Conv | WinogradConv) or node.op is affine:
+        elif isinstance(layer, _CONVOLUTIONS) or node.op in (affine, pointwise):
             fresh.add(node)

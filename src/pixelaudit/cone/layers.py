@@ -1,6 +1,5 @@
 """Convolution and pooling as objects, so that their geometry can be read and changed."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,8 +9,8 @@ from torch.nn import functional
 
 from pixelaudit.cone import winograd
 
-# The direct kernel runs nearer its peak, so on paper tiling must win clearly.
-_WINOGRAD_MUST_COST = 0.7
+# The direct kernel runs nearer its peak, so on paper another way must win clearly.
+MUST_COST = 0.7
 
 
 class Footprint(NamedTuple):
@@ -52,6 +51,11 @@ class Conv:
     def has_unit_stride(self) -> bool:
         return all(step.stride == 1 for step in self.footprints)
 
+    @property
+    def is_matrix_product(self) -> bool:
+        """Whether plain products of any size run it as fast as its own kernel does."""
+        return self.weight.is_cpu and self.weight.element_size() >= 4 and self.groups == 1
+
     def padded(self, *padding: int) -> "Conv":
         pairs = zip(self.footprints, padding, strict=True)
         return replace(self, footprints=tuple(step._replace(padding=p) for step, p in pairs))
@@ -75,7 +79,8 @@ class Conv:
     def cost(self, height: int, width: int) -> float:
         """Time for one input of this size, in multiply-adds."""
         rows, columns = self.footprints
-        cells = min(rows.outputs(height) * columns.outputs(width), height * width)
+        # The kernel skips rows that are only padding, but not such columns.
+        cells = min(rows.outputs(height), height) * columns.outputs(width)
         return cells * self.weight.numel()
 
 
@@ -93,6 +98,19 @@ class WinogradConv:
         return self.kernel.add_to(total, input)
 
 
+class ImpulseConv:
+    """A `Conv` of a single cell: the sum of each channel's impulse response, scaled."""
+
+    def __init__(self, conv: Conv) -> None:
+        impulses = torch.eye(conv.weight.shape[1] * conv.groups).to(conv.weight)[:, :, None, None]
+        self._responses = conv.apply(impulses, None).permute(0, 2, 3, 1).flatten(1)
+
+    def add_to(self, total: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
+        """`total` has channels last in memory."""
+        total.permute(0, 2, 3, 1).view(len(total), -1).addmm_(input.flatten(1), self._responses)
+        return total
+
+
 def fastest_conv(
     conv: Conv, size: tuple[int, ...], batch: int, workspace: winograd.Workspace
 ) -> tuple[Conv | WinogradConv, float]:
@@ -102,7 +120,7 @@ def fastest_conv(
     """
     direct = conv.cost(*size)
     weight = conv.weight
-    if weight.is_cuda or weight.element_size() < 4 or conv.groups > 1 or not conv.has_unit_stride:
+    if not (conv.is_matrix_product and conv.has_unit_stride):
         return conv, direct
     down, across = (
         winograd.tilings(length, step.kernel, step.dilation, step.padding)
@@ -114,7 +132,7 @@ def fastest_conv(
         for columns in across
     }
     best = min(costs, key=costs.__getitem__, default=None)
-    if best is None or costs[best] > _WINOGRAD_MUST_COST * direct:
+    if best is None or costs[best] > MUST_COST * direct:
         return conv, direct
     return WinogradConv(winograd.WinogradKernel(weight, *best, workspace), conv.bias), costs[best]
 
@@ -130,18 +148,13 @@ class Pool:
     def __call__(self, input: torch.Tensor) -> torch.Tensor:
         return self.whole(channels_last(input))
 
-    @property
-    def neutral(self) -> float:
-        return -math.inf if self.is_max else 0.0
-
-    def reduce(self, input: torch.Tensor) -> torch.Tensor:
-        """Maxima or sums without padding, an axis at a time, in any layout."""
-        combine = torch.maximum if self.is_max else torch.add
+    def maxima(self, input: torch.Tensor) -> torch.Tensor:
+        """Max pooling without padding, an axis at a time, in any layout."""
         for axis, step in enumerate(self.footprints, start=2):
             taps = input.unfold(axis, step.extent, step.stride)[..., :: step.dilation].unbind(-1)
-            input = combine(taps[0], taps[1]) if len(taps) > 1 else taps[0].clone()
+            input = torch.maximum(taps[0], taps[1]) if len(taps) > 1 else taps[0].clone()
             for tap in taps[2:]:
-                combine(input, tap, out=input)
+                torch.maximum(input, tap, out=input)
         return input
 
 

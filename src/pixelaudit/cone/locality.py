@@ -70,6 +70,16 @@ def is_pointwise(node: Node) -> bool:
     return tagged or node.op in (affine, cast) or node.name in _POINTWISE
 
 
+def suits_packed_cells(node: Node) -> bool:
+    """Whether it is an activation or a 1x1 convolution, which take cells in any number."""
+    if isinstance(node.op, Conv):
+        return node.op.is_pointwise and node.op.is_matrix_product
+    has_constants = any(isinstance(value, torch.Tensor) for value in node.args.values())
+    return (
+        is_pointwise(node) and len(node.inputs) == 1 and len(node.shape) == 4 and not has_constants
+    )
+
+
 def is_uniform(constant: torch.Tensor, axes: Axes, rank: int) -> bool:
     """Whether it broadcasts the same over the batch, rows and columns of maps of this rank."""
     shape = (1,) * (rank - constant.ndim) + tuple(constant.shape)

@@ -2,26 +2,29 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from pixelaudit.cone import locality
+from pixelaudit.cone import locality, sparse
 from pixelaudit.cone.capture import CAPTURE_BATCH, pick
 from pixelaudit.cone.dense import DenseRewriter
-from pixelaudit.cone.graph import Graph, Node, in_order
-from pixelaudit.cone.layers import Conv, Pool, WinogradConv, global_mean
+from pixelaudit.cone.graph import Graph, Node, in_order, users_of
+from pixelaudit.cone.layers import MUST_COST, Conv, ImpulseConv, Pool, WinogradConv, global_mean
 from pixelaudit.cone.tables import Axes, Batch, Read, Table, Weigh
 from pixelaudit.cone.windows import Window, union
+from pixelaudit.cone.winograd import MEMORY_COST
 from pixelaudit.core.arrays import Ints
 
 Windows = tuple[Window, ...]  # rows, then columns
 NCHW = (2, 3)
 # Gathering a linear layer's weights costs this many times as much as streaming through them.
 _GATHER_PENALTY = 8
+_THIN = 4  # channels: as few as an image has
+_CANDIDATES_PER_IMAGE = 128  # among which the cost of caching a map is shared
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Cone:
     values: Node
     windows: Windows
     axes: Axes = NCHW
+    places: Node | None = None  # if `values` holds only the reached cells: see `sparse.Packing`
 
     @property
     def size(self) -> tuple[int, int]:
@@ -57,7 +61,9 @@ class Planner:
 
         self._count = graph.count
         self._varying = {graph.image}
-        for node in in_order([graph.output]):
+        nodes = in_order([graph.output])
+        self._users = users_of(nodes)
+        for node in nodes:
             # `new_zeros` and its like take only the type from their input.
             if not self._varying.isdisjoint(node.inputs) and not node.name.startswith("new_"):
                 self._varying.add(node)
@@ -82,7 +88,7 @@ class Planner:
             return self._linear(node)
         if source not in self._cones or all(w.is_whole for w in self._cones[source].windows):
             return None
-        if (cone := self._same_positions(node, source)) is not None:
+        if (cone := self._packed(node, source) or self._same_positions(node, source)) is not None:
             return cone
         if self._cones[source].axes == NCHW and len(source.shape) == 4:
             if isinstance(node.op, Conv):
@@ -105,7 +111,9 @@ class Planner:
             return Cone(node.rewired(lambda _: first.values), first.windows, first.axes)
         if locality.regroups_channels(node, first.axes):
             shape = [-1, *node.shape[1:-2], *first.size]
-            values = self._call(torch.reshape, input=first.values, shape=shape)
+            values = self._call(
+                torch.reshape, input=self._on_windows(source, first.windows), shape=shape
+            )
             return Cone(values, first.windows, (len(shape) - 2, len(shape) - 1))
         node = self._with_constant_maps(node, first.axes)
         cones = [self._cones.get(item) for item in node.inputs if item in self._varying]
@@ -126,6 +134,38 @@ class Planner:
         self._rewriter.charge(node, math.prod(window.size / window.length for window in windows))
         return Cone(node.rewired(window_of), windows, axes)
 
+    def _packed(self, node: Node, source: Node) -> Cone | None:
+        """A chain of 1x1 convolutions and activations runs on the reached cells alone."""
+        cone = self._cones[source]
+        if cone.axes != NCHW or not locality.suits_packed_cells(node):
+            return None
+        if cone.places is None:
+            if not self._packing_pays(node, cone.windows):
+                return None
+            packing = sparse.Packing(cone.windows)
+            values = self._call(packing.pack, input=cone.values, batch=self.batch)
+            cone = Cone(values, cone.windows, places=self._call(packing.places, batch=self.batch))
+        self._rewriter.charge(node, math.prod(w.reached.mean() for w in cone.windows))
+        values = node.rewired(lambda _: cone.values)
+        if isinstance(conv := node.op, Conv):
+            values = self._call(
+                sparse.pointwise, input=cone.values, weight=conv.weight, bias=conv.bias
+            )
+        return replace(cone, values=values)
+
+    def _packing_pays(self, node: Node, windows: Windows) -> bool:
+        if not isinstance(node.op, Conv):
+            return False
+        chain = [node]
+        while len(users := self._users[chain[-1]]) == 1 and locality.suits_packed_cells(users[0]):
+            chain += users
+        # Unpacking needs the clean map, which only these layers have in the cache anyway.
+        if not all(isinstance(user.op, Conv | Pool) or user.op is global_mean for user in users):
+            return False
+        weights = sum(link.op.weight.numel() for link in chain if isinstance(link.op, Conv))
+        unreached = 1 - math.prod(window.is_reached.mean() for window in windows)
+        return bool(unreached * weights > MEMORY_COST * node.first.shape[1])
+
     def _with_constant_maps(self, node: Node, axes: Axes) -> Node:
         """A constant that varies by position, such as a mean image, is cached like any map."""
         args = dict(node.args)
@@ -139,35 +179,50 @@ class Planner:
 
     def _on_windows(self, node: Node, windows: Windows) -> Node:
         cone = self._cones[node]
-        if all(map(Window.matches, cone.windows, windows)):
+        if cone.places is None and all(map(Window.matches, cone.windows, windows)):
             return cone.values
         return self._patch(node, [window.cells for window in windows])
 
     # Calls that mix neighbouring positions.
 
     def _conv(self, node: Node, conv: Conv) -> Cone | None:
+        """Filtering only the change touches fewer cells, but needs the clean output cached."""
         source = node.first
-        cone = self._cones[source]
-        steps = list(zip(cone.windows, conv.footprints, node.shape[2:], strict=True))
-        spread = tuple(window.spread(step, length) for window, step, length in steps)
-        # Filtering only the change touches fewer cells, but needs the clean output cached.
-        # That does not pay for a layer whose input is as thin as the image.
-        thin = source.shape[1] <= 4 and conv.groups == 1
-        if conv.has_unit_stride and not thin and all(w.size < w.length for w in spread):
+        before = self._cones[source].windows
+        after = tuple(map(Window.after, before, conv.footprints, node.shape[2:]))
+        spread = tuple(map(Window.spread, before, conv.footprints, node.shape[2:]))
+        is_thin = source.shape[1] <= _THIN and conv.groups == 1
+        if conv.has_unit_stride and all(window.size < window.length for window in spread):
             full = conv.padded(*(step.extent - 1 for step in conv.footprints))
-            layer = self._rewriter.conv(full, cone.size)
-            by_position = isinstance(layer, WinogradConv)
-            total = self._clean(node, spread, by_position)
-            change = self._change(source, by_position)
-            return Cone(self._call(layer.add_to, total=total, input=change), spread)
-
-        windows = tuple(window.after(step, length) for window, step, length in steps)
-        if all(window.is_whole for window in windows):
+            if not is_thin:
+                return self._add_change(
+                    node, self._rewriter.conv(full, self._cones[source].size), spread
+                )
+            stored = math.prod(node.shape[1:]) * MEMORY_COST / _CANDIDATES_PER_IMAGE
+            if _area(before) == 1 and stored < _area(after) * conv.weight.numel():
+                self._rewriter.cost += _area(spread) * node.shape[1] * MEMORY_COST
+                return self._add_change(node, ImpulseConv(full), spread)
+        if conv.is_matrix_product and not conv.has_unit_stride and not is_thin:
+            by_taps = sparse.SparseConv(conv, before, after)
+            if by_taps.cost < MUST_COST * _area(after) * conv.weight.numel():
+                self._rewriter.cost += by_taps.cost
+                total, change = self._clean(node, after, False), self._difference(source)
+                values = self._call(by_taps.add_to, total=total, input=change, batch=self.batch)
+                return Cone(values, after)
+        if all(window.is_whole for window in after):
             return None
-        cells = list(map(Window.inputs, windows, conv.footprints))
+        cells = list(map(Window.inputs, after, conv.footprints))
         layer = self._rewriter.conv(conv.padded(0, 0), (cells[0].shape[1], cells[1].shape[1]))
         patch = self._patch(source, cells, by_position=isinstance(layer, WinogradConv))
-        return Cone(self._call(layer, input=patch), windows)
+        return Cone(self._call(layer, input=patch), after)
+
+    def _add_change(
+        self, node: Node, layer: Conv | ImpulseConv | WinogradConv, windows: Windows
+    ) -> Cone:
+        by_position = isinstance(layer, WinogradConv)
+        total = self._clean(node, windows, by_position)
+        change = self._change(node.first, by_position)
+        return Cone(self._call(layer.add_to, total=total, input=change), windows)
 
     def _pool(self, node: Node, pool: Pool) -> Cone | None:
         source = node.first
@@ -175,16 +230,19 @@ class Planner:
             map(Window.after, self._cones[source].windows, pool.footprints, node.shape[2:])
         )
         cells = list(map(Window.inputs, windows, pool.footprints))
-        values = self._call(pool.reduce, input=self._patch(source, cells, off_map=pool.neutral))
-        if not pool.is_max:
-            # An average divides by less at the border, or not, as its settings have it.
-            # Its answer on a map of ones, over the number of ones under each cell, tells.
-            means = pool.whole(torch.ones(1, 1, *source.shape[2:], dtype=torch.float64))[0, 0]
-            down, across = map(_cells_covered, pool.footprints, source.shape[2:], node.shape[2:])
-            shares = means.numpy() / np.outer(down, across)
-            factors = shares[:, 0][windows[0].cells], (shares[0] / shares[0, 0])[windows[1].cells]
-            values = self._call(Weigh(factors, self._like), input=values, batch=self.batch)
-        return Cone(values, windows)
+        if pool.is_max:
+            patch = self._patch(source, cells, off_map=-math.inf)
+            return Cone(self._call(pool.maxima, input=patch), windows)
+        patch = self._patch(source, cells)
+        assert isinstance(patch.op, Read)
+        sums = self._call(patch.op.sums, footprints=pool.footprints, **patch.args)
+        # An average divides by less at the border, or not, as its settings have it.
+        # Its answer on a map of ones, over the number of ones under each cell, tells.
+        means = pool.whole(torch.ones(1, 1, *source.shape[2:], dtype=torch.float64))[0, 0]
+        down, across = map(_cells_covered, pool.footprints, source.shape[2:], node.shape[2:])
+        shares = means.numpy() / np.outer(down, across)
+        factors = shares[:, 0][windows[0].cells], (shares[0] / shares[0, 0])[windows[1].cells]
+        return Cone(self._call(Weigh(factors, self._like), input=sums, batch=self.batch), windows)
 
     def _rearrange(self, node: Node, sources: list[Ints]) -> Cone:
         before = self._cones[node.first].windows
@@ -263,11 +321,14 @@ class Planner:
         read = Read(self._table(node, axes), cells, self._like.device, by_position)
         return self._call(read, batch=self.batch)
 
+    def _difference(self, node: Node, by_position: bool = False) -> Node:
+        windows = self._cones[node].windows
+        clean = self._clean(node, windows, by_position)
+        return self._call(_subtract_into, values=self._on_windows(node, windows), clean=clean)
+
     def _change(self, node: Node, by_position: bool = False) -> Node:
         """The window less its clean values, and zero where it overhangs the map."""
-        cone = self._cones[node]
-        clean = self._clean(node, cone.windows, by_position)
-        change = self._call(_subtract_into, values=cone.values, clean=clean)
+        cone, change = self._cones[node], self._difference(node, by_position)
         if all(window.on_map.all() for window in cone.windows):
             return change
         mask = Weigh([window.on_map for window in cone.windows], self._like)
@@ -280,7 +341,7 @@ class Planner:
         cone = self._cones[node]
         table = self._table(node, cone.axes)
         read = Read(table, cells, self._like.device, by_position, cone.windows, off_map)
-        return self._call(read, batch=self.batch, values=cone.values)
+        return self._call(read, batch=self.batch, values=cone.values, places=cone.places)
 
     def _as_whole(self, node: Node) -> Node:
         if node not in self._whole:
@@ -296,11 +357,18 @@ class Planner:
         return Node(op, args)
 
     def map_updates(self) -> list[tuple[Node, Read]]:
-        cones = [(self._cones[n], table) for n, table in self.tables.items() if n in self._cones]
+        cached = [(node, cone.windows) for node, cone in self._cones.items() if node in self.tables]
         return [
-            (cone.values, Read(table, [w.cells for w in cone.windows], self._like.device))
-            for cone, table in cones
+            (
+                self._on_windows(node, windows),
+                Read(self.tables[node], [w.cells for w in windows], self._like.device),
+            )
+            for node, windows in cached
         ]
+
+
+def _area(windows: Windows) -> int:
+    return math.prod(window.size for window in windows)
 
 
 def _kind_of_map(node: Node, axes: Axes) -> tuple[int, ...]:

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.nn import functional
 
+from pixelaudit.cone.layers import Footprints
 from pixelaudit.cone.windows import Window
 from pixelaudit.core.arrays import Ints
 
@@ -72,6 +74,13 @@ def _offsets(coordinates: Ints, length: int, stride: int) -> Ints:
     return np.where((coordinates >= 0) & (coordinates < length), coordinates * stride, _NOWHERE)
 
 
+def reached_cells(window: Window, coordinates: Ints, stride: int) -> Ints:
+    """The offset of each map coordinate in the window, or nowhere if the pixel cannot change it."""
+    cells = coordinates - window.origin[:, None]
+    is_reached = np.take_along_axis(window.is_reached, cells.clip(0, window.size - 1), axis=1)
+    return _offsets(np.where(is_reached, cells, -1), window.size, stride)
+
+
 class Read:
     """Gathers a table's cells at given coordinates, laid out by position or by image.
 
@@ -96,31 +105,50 @@ class Read:
         self._overhangs = min(down_offsets.min(), across_offsets.min()) < 0
         if changed is not None:
             rows, columns = changed
-            self._window = (rows.size, columns.size)
-            table.spare_per_candidate = max(table.spare_per_candidate, rows.size * columns.size)
-            down = np.where(down_offsets < 0, -1, down - rows.origin[:, None])
-            across = np.where(across_offsets < 0, -1, across - columns.origin[:, None])
-            inside = _offsets(down, rows.size, columns.size), _offsets(across, columns.size, 1)
+            self._area = rows.size * columns.size
+            table.spare_per_candidate = max(table.spare_per_candidate, self._area)
+            inside = reached_cells(rows, down, columns.size), reached_cells(columns, across, 1)
             self._own = Grid(*inside, by_position, device)
 
     def indices(self, batch: Batch) -> torch.Tensor:
         table = self.table
         return self._cached(batch, batch.slots * (table.height * table.width) + 1).clamp_(min=0)
 
-    def __call__(self, batch: Batch, values: torch.Tensor | None = None) -> torch.Tensor:
+    def __call__(self, batch: Batch, **own: torch.Tensor | None) -> torch.Tensor:
+        table, indices = self.table, self._locate(batch, **own)
+        cells = table.rows.index_select(0, indices.flatten()).view(*indices.shape, *table.cell)
+        return cells.movedim(self._order, (0, *table.axes))
+
+    def sums(
+        self, batch: Batch, footprints: Footprints, **own: torch.Tensor | None
+    ) -> torch.Tensor:
+        """Sum pooling of what a call would give, without ever writing that out."""
+        indices = self._locate(batch, **own)
+        for axis, step in enumerate(footprints, start=1):
+            indices = indices.unfold(axis, step.kernel, step.stride)
+        sums = functional.embedding_bag(
+            indices.flatten(3).flatten(0, 2), self.table.rows, mode="sum"
+        )
+        return sums.view(*indices.shape[:3], -1).permute(0, 3, 1, 2)
+
+    def _locate(
+        self, batch: Batch, values: torch.Tensor | None = None, places: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """If `values` are packed, `places` says where each cell of the windows lies in them."""
         table, indices = self.table, self.indices(batch)
         if self._overhangs:
             table.rows[0] = self.off_map
         if values is not None:
-            count, area = len(values), math.prod(self._window)
-            start, end = table.spare_start, table.spare_start + count * area
-            spare = table.rows[start:end].view(count, *self._window, *table.cell)
-            spare.copy_(values.movedim(table.axes, (1, 2)))
+            cells = values.movedim(table.axes, (1, 2))
+            start = table.spare_start
+            table.rows[start : start + math.prod(cells.shape[:3])].view(cells.shape).copy_(cells)
+            starts = torch.arange(len(batch.slots), device=indices.device) * self._area
+            own = self._own(batch, starts)
+            if places is not None:
+                own = places.take(own.clamp(min=0)).where(own >= 0, own)
             # Spare rows come last, so the larger index is the changed cell where there is one.
-            starts = torch.arange(start, end, area, device=indices.device)
-            indices = torch.maximum(indices, self._own(batch, starts))
-        cells = table.rows.index_select(0, indices.flatten()).view(*indices.shape, *table.cell)
-        return cells.movedim(self._order, (0, *table.axes))
+            indices = torch.maximum(indices, own.add_(start))
+        return indices
 
     def write(self, batch: Batch, values: torch.Tensor) -> None:
         """The reverse of a plain read: make these windows part of their base images."""

@@ -43,6 +43,12 @@ class Window:
         return (self.cells >= 0) & (self.cells < self.length)
 
     @property
+    def is_reached(self) -> Flags:
+        """For each cell, whether the pixel can change it."""
+        inside = self.cells.clip(0, self.length - 1)
+        return np.take_along_axis(self.reached, inside, axis=1) & self.on_map
+
+    @property
     def is_whole(self) -> bool:
         return self.size == self.length and not self.origin.any()
 
