@@ -47,7 +47,7 @@ def test_folded_graph_agrees_with_the_module(network):
 
 
 @given(pairs(1, 12), pairs(1, 5), pairs(1, 3), pairs(0, 4), st.data())
-def test_winograd_equals_convolution(size, kernel, dilation, padding, data):
+def test_winograd_has_a_convolution_s_result_and_gradients(size, kernel, dilation, padding, data):
     size = [
         max(n, d * (k - 1) + 1 - 2 * p)
         for n, k, d, p in zip(size, kernel, dilation, padding, strict=True)
@@ -58,11 +58,13 @@ def test_winograd_equals_convolution(size, kernel, dilation, padding, data):
     maps, weight, bias = (
         torch.randn(s, dtype=torch.float64) for s in [(2, 3, *size), (4, 3, *kernel), (4,)]
     )
-    tiled = layers.WinogradConv(
-        winograd.WinogradKernel(weight, *tilings, winograd.Workspace()), bias
-    )
+    leaves = maps.requires_grad_(), weight.requires_grad_()
+    conv = winograd.WinogradConv(weight, bias, *tilings, winograd.Workspace())
+    expected = functional.conv2d(maps, weight, bias, 1, padding, dilation)
+    with torch.inference_mode():
+        torch.testing.assert_close(conv(maps), expected)
     torch.testing.assert_close(
-        tiled(maps), functional.conv2d(maps, weight, bias, 1, padding, dilation)
+        *(torch.autograd.grad(output.sin().sum(), leaves) for output in (conv(maps), expected))
     )
 
 

@@ -6,6 +6,7 @@ from toys import constant, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
+from pixelaudit.cone.winograd import Workspace
 from pixelaudit.models import zoo
 from pixelaudit.models.zoo.card import read_card
 from pixelaudit.training import checkpoint, fast_conv
@@ -74,10 +75,11 @@ def test_the_fast_convolutions_give_the_plain_gradients(name):
     torch.manual_seed(0)
     network, inputs = zoo.NETWORKS[name](3).eval(), torch.randn(2, 3, 16, 16)
     slopes = [
-        torch.autograd.grad(logits.square().sum(), network[0].weight)[0]
-        for logits in (network(inputs), fast_conv.forward(network, inputs))
+        torch.autograd.grad(logits.square().sum(), list(network.parameters()))
+        for logits in (network(inputs), fast_conv.forward(network, inputs, Workspace()))
     ]
-    assert (slopes[0] - slopes[1]).norm() < 1e-2 * slopes[0].norm()
+    for plain, fast in zip(*slopes, strict=True):
+        assert (plain - fast).norm() < 1e-2 * plain.norm()
 
 
 def brittle():

@@ -7,9 +7,9 @@ import torch
 
 from pixelaudit.cone.capture import CAPTURE_BATCH
 from pixelaudit.cone.graph import Graph, Node, in_order, users_of
-from pixelaudit.cone.layers import Conv, ImpulseConv, WinogradConv, affine, fastest_conv
+from pixelaudit.cone.layers import Conv, ImpulseConv, affine, fastest_conv
 from pixelaudit.cone.sparse import SparseConv, pointwise
-from pixelaudit.cone.winograd import MEMORY_COST, Workspace
+from pixelaudit.cone.winograd import MEMORY_COST, WinogradConv, Workspace
 
 aten = torch.ops.aten
 _CONVOLUTIONS = (Conv, ImpulseConv, SparseConv, WinogradConv)

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from pixelaudit.cone import winograd
+from pixelaudit.cone.winograd import WinogradConv
 
 # The direct kernel runs nearer its peak, so on paper another way must win clearly.
 MUST_COST = 0.7
@@ -84,20 +85,6 @@ class Conv:
         return cells * self.weight.numel()
 
 
-@dataclass(frozen=True, eq=False)
-class WinogradConv:
-    """A `Conv` for one input size, computed by Winograd."""
-
-    kernel: winograd.WinogradKernel
-    bias: torch.Tensor
-
-    def __call__(self, input: torch.Tensor) -> torch.Tensor:
-        return self.add_to(self.kernel.blank(self.bias, len(input)), input)
-
-    def add_to(self, total: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
-        return self.kernel.add_to(total, input)
-
-
 class ImpulseConv:
     """A `Conv` of a single cell: the sum of each channel's impulse response, scaled."""
 
@@ -134,7 +121,7 @@ def fastest_conv(
     best = min(costs, key=costs.__getitem__, default=None)
     if best is None or costs[best] > MUST_COST * direct:
         return conv, direct
-    return WinogradConv(winograd.WinogradKernel(weight, *best, workspace), conv.bias), costs[best]
+    return WinogradConv(weight, conv.bias, *best, workspace), costs[best]
 
 
 @dataclass(frozen=True, eq=False)

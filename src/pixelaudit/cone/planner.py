@@ -13,10 +13,10 @@ from pixelaudit.cone import locality, sparse
 from pixelaudit.cone.capture import CAPTURE_BATCH, pick
 from pixelaudit.cone.dense import DenseRewriter
 from pixelaudit.cone.graph import Graph, Node, in_order, users_of
-from pixelaudit.cone.layers import MUST_COST, Conv, ImpulseConv, Pool, WinogradConv, global_mean
+from pixelaudit.cone.layers import MUST_COST, Conv, ImpulseConv, Pool, global_mean
 from pixelaudit.cone.tables import Axes, Batch, Read, Table, Weigh
 from pixelaudit.cone.windows import Window, union
-from pixelaudit.cone.winograd import MEMORY_COST
+from pixelaudit.cone.winograd import MEMORY_COST, WinogradConv
 from pixelaudit.core.arrays import Ints
 
 Windows = tuple[Window, ...]  # rows, then columns

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pixelaudit.cone.bfloat16 import has_bfloat16
+from pixelaudit.cone.winograd import Workspace
 from pixelaudit.models.zoo.networks import NETWORKS
 from pixelaudit.training import fast_conv
 from pixelaudit.training.batches import Batches
@@ -35,6 +36,7 @@ class Trainer:
         self.network: nn.Module = self._layers
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimisers = self._make_optimisers()
+        self._workspace = Workspace()
 
     def _make_optimisers(self) -> Optimisers:
         convolutions = [
@@ -65,7 +67,7 @@ class Trainer:
 
     def _logits(self, inputs: Tensor) -> Tensor:
         if not self._is_rough and self._device.type == "cpu":
-            return fast_conv.forward(self._layers, inputs)
+            return fast_conv.forward(self._layers, inputs, self._workspace)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._is_rough):
             logits: Tensor = self.network(inputs)
         return logits.float()
