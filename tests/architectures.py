@@ -36,6 +36,14 @@ def conv(draw, channels):
 
 
 @st.composite
+def channel_mixer(draw, channels):
+    """1x1 convolutions between layers that mix positions, as in Network in Network."""
+    before = nn.Conv2d(channels, 5, 3, draw(pairs(1, 2)), 1)
+    after = draw(st.one_of(conv(6), pool(6), pointwise(6)))
+    return nn.Sequential(before, nn.Conv2d(5, 7, 1), nn.ReLU(), nn.Conv2d(7, 6, 1), after)
+
+
+@st.composite
 def pool(draw, channels):
     kernel, stride, ceil = draw(pairs(1, 3)), draw(pairs(1, 2)), draw(st.booleans())
     padding = tuple(draw(st.integers(0, k // 2)) for k in kernel)
@@ -118,7 +126,8 @@ def networks(draw):
     shape = (*draw(pairs(5, 30)), draw(st.sampled_from([1, 3])))
     maps, layers = torch.rand(2, shape[2], *shape[:2]), []
     for _ in range(draw(st.integers(2, 8))):
-        kind = draw(st.sampled_from([conv, conv, conv, pool, pointwise, rearrangement, branches]))
+        kinds = [conv, conv, conv, channel_mixer, pool, pointwise, rearrangement, branches]
+        kind = draw(st.sampled_from(kinds))
         layer = draw(kind(maps.shape[1])).eval()
         if isinstance(layer, nn.BatchNorm2d):
             for values in (layer.running_mean, layer.running_var, layer.weight, layer.bias):

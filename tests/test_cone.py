@@ -10,6 +10,11 @@ from toys import audit, noise, probes, score, scoring_for, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.cone import layers, planner, tables, winograd
+from pixelaudit.cone.backward import differentiable
+from pixelaudit.cone.capture import capture
+from pixelaudit.cone.graph import UnsupportedError
+from pixelaudit.cone.network import ConeNetwork, DenseNetwork
+from pixelaudit.cone.simplify import simplify
 from pixelaudit.core.asks import Request
 from pixelaudit.core.edits import Candidates
 from pixelaudit.core.goal import Goal
@@ -68,6 +73,45 @@ def test_winograd_has_a_convolution_s_result_and_gradients(size, kernel, dilatio
     )
 
 
+def wide_cnn():
+    """Wide enough for every kernel: impulse responses, Winograd, by taps and on packed cells."""
+    torch.manual_seed(0)
+    return nn.Sequential(
+        *(nn.Conv2d(3, 96, 5, padding=2), nn.ReLU(), nn.Conv2d(96, 192, 3, padding=1), nn.ReLU()),
+        *(nn.Conv2d(192, 192, 3, 2, 1), nn.ReLU(), nn.Conv2d(192, 192, 1), nn.ReLU()),
+        *(nn.AvgPool2d(3, 2, 1), nn.Conv2d(192, 10, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+    ).requires_grad_(False)
+
+
+def cone_with_edits(net, images, count):
+    """A cone that holds `images`, that many random edits, and the images that those make."""
+    cone = ConeNetwork(simplify(capture(net, images[0])), images, batch=16)
+    cone.fill(range(len(images)), images)
+    slots, edited = torch.arange(count) % len(images), torch.arange(count)
+    rows, columns = torch.randint(images.shape[2], (2, count))
+    colours, candidates = torch.rand(count, 3) * 100, images[slots]
+    candidates[edited, :, rows, columns] = colours
+    return cone, tables.Batch(slots, rows, columns), colours, candidates
+
+
+@pytest.mark.parametrize("count", [0, 1, 13, 50])
+@torch.inference_mode()
+def test_any_number_of_candidates_is_scored_in_order(count):
+    net = wide_cnn()
+    cone, batch, colours, candidates = cone_with_edits(net, torch.rand(3, 3, 16, 16), count)
+    torch.testing.assert_close(cone.score(batch, colours), net(candidates), atol=1e-5, rtol=0)
+
+
+@torch.inference_mode()
+def test_more_images_move_than_a_batch_holds():
+    net, images = wide_cnn(), torch.rand(21, 3, 16, 16)
+    cone, batch, colours, moved = cone_with_edits(net, images, len(images))
+    cone.move(batch, colours)
+    beside = batch._replace(columns=(batch.columns + 1) % 16)
+    moved[beside.slots, :, beside.rows, beside.columns] = colours
+    torch.testing.assert_close(cone.score(beside, colours), net(moved), atol=1e-5, rtol=0)
+
+
 def test_merged_requests_keep_to_their_own_images():
     images = noise(5)
     model, scoring = scoring_for(small_cnn(), images[0], evaluator="cone", batch_size=16)
@@ -118,6 +162,10 @@ def _write_through_view(x):
     return x
 
 
+def _scale_by_doubles(x):
+    return x.clone().mul_(torch.ones(3, 1, 1, dtype=torch.float64))
+
+
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
@@ -126,6 +174,9 @@ def _write_through_view(x):
         (lambda x: x + torch.from_numpy(x.numpy() ** 2), "different batch sizes"),
         (lambda x: x + 1e-9 * torch.randn_like(x), "random numbers"),
         (_write_through_view, "writes into one view"),
+        (_scale_by_doubles, "different precision"),
+        (lambda x: x[x >= 0].view(x.shape), "size of a tensor depends on the image"),
+        (lambda x: x + 0 * x.nonzero().sum(), "size of a tensor depends on the image"),
     ],
 )
 def test_what_cannot_be_captured_runs_as_it_is(function, reason):
@@ -138,10 +189,50 @@ def test_what_cannot_be_captured_runs_as_it_is(function, reason):
         scoring_for(net, image, evaluator="cone")
 
 
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_a_quantised_model_is_unsupported():
+    net = torch.ao.quantization.quantize_dynamic(small_cnn(), {nn.Linear})
+    with pytest.raises(UnsupportedError, match="quantised"):
+        capture(net, torch.rand(3, 12, 12))
+
+
+def test_fused_attention_has_no_gradient():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+    graph = simplify(capture(lambda x: layer(x.flatten(1, 2)), torch.rand(3, 4, 4)))
+    with pytest.raises(UnsupportedError, match="no gradient"):
+        differentiable(graph, batch=2)
+
+
 def _normalise_in_place(x):
     for channel in range(3):
         x[:, channel, :, :] = (x[:, channel, :, :] - 0.1 * channel) / 0.5
     return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        _normalise_in_place,
+        lambda x: torch.cat([x, x[:, :, :0]], 2),
+        lambda x: x + 0 * x.sum().expand(x.shape),
+        lambda x: functional.linear(x.flatten(1), torch.linspace(0, 0.01, 432)),
+        lambda x: x.mean((2, 3), keepdim=True).squeeze().softmax(1),
+    ],
+)
+def test_odd_calls_run_in_every_form(function):
+    def net(x):
+        return function(x.tanh() * 2).reshape(len(x), -1)
+
+    images = torch.rand(2, 3, 12, 12)
+    cone, batch, colours, candidates = cone_with_edits(net, images, 5)
+    torch.testing.assert_close(cone.score(batch, colours), net(candidates))
+    graph = simplify(capture(net, images[0]))
+    torch.testing.assert_close(DenseNetwork(graph, images)(images[:1]), net(images)[:1])
+    images.requires_grad_()
+    forms = differentiable(graph, batch=2), net
+    torch.testing.assert_close(
+        *(torch.autograd.grad(form(images).sin().sum(), images) for form in forms)
+    )
 
 
 def test_a_wrong_cone_fails_its_own_check(monkeypatch):

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from pixelaudit.cone.dense import DenseRewriter, reuse_memory
-from pixelaudit.cone.graph import Graph, Node, Program
+from pixelaudit.cone.graph import Graph, Node, Program, UnsupportedError
 
+# Attention takes these short cuts when no gradient is wanted, as in a capture.
+_INFERENCE_ONLY = {"_native_multi_head_attention", "_transformer_encoder_layer_fwd"}
 _KEEPS_ORDER = {"squeeze", "flatten", "reshape", "unsqueeze", "log", "exp"}
 _SQUASHES = {"softmax", "_softmax", "log_softmax", "_log_softmax"}
 
@@ -15,8 +18,18 @@ _SQUASHES = {"softmax", "_softmax", "log_softmax", "_log_softmax"}
 def differentiable(graph: Graph, batch: int) -> Callable[[Tensor], Tensor]:
     """`batch` is the size to choose kernels for."""
     program = Program([DenseRewriter(batch).rewrite_all(graph)])
+    for node in program.nodes:
+        if node.name in _INFERENCE_ONLY:
+            raise UnsupportedError(f"it calls {node.name}, which has no gradient")
+        if node.name == "copy":
+            node.op = _copy
     reuse_memory(program.nodes, for_autograd=True)
     return lambda images: program.run({graph.image: images, graph.count: len(images)})[0]
+
+
+def _copy(self: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
+    """PyTorch has a gradient only for the form that works in place."""
+    return torch.empty_like(self).copy_(src)
 
 
 def before_squashing(graph: Graph) -> Graph | None:

@@ -6,7 +6,7 @@ follow the batch size.
 """
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -61,6 +61,8 @@ class _Recorder(TorchDispatchMode):
                 raise
             except Exception as error:
                 raise UnsupportedError(f"recording it failed ({one_line(error)})") from error
+        if not isinstance(result, torch.Tensor) or result.ndim == 0:
+            raise UnsupportedError("its output is not a tensor with a row for each image")
         self.output = self._argument(result)
         if self.output not in self._from_image:
             raise UnsupportedError("its output is not computed from the image by PyTorch alone")
@@ -80,8 +82,10 @@ class _Recorder(TorchDispatchMode):
         if node.name == "to" and result is args[0]:
             return result  # Keras converts everything to what it already is
         from_image = not self._from_image.isdisjoint(node.inputs)
+        if torch.Tag.dynamic_output_shape in func.tags and self._sized_by_image(node, given):
+            raise UnsupportedError(f"the size of a tensor depends on the image ({node.name})")
         if schema.is_mutable:
-            node.op = _pure_twin(func)
+            node.op = _pure_twin(func, args)
             self._overwrite(args[0], node)
         if isinstance(result, torch.Tensor):
             made = [self._bind(result, node)]
@@ -100,6 +104,15 @@ class _Recorder(TorchDispatchMode):
         if from_image:
             self._from_image.update(made)
         return result
+
+    def _sized_by_image(self, node: Node, given: dict[str, Any]) -> bool:
+        """For a call whose result can have any size. Indexing has one only with a mask."""
+        if node.name == "index":
+            masks = [
+                item for item in given["indices"] if item is not None and item.dtype == torch.bool
+            ]
+            return not self._from_image.isdisjoint(self._argument(masks))
+        return not self._from_image.isdisjoint(node.inputs)
 
     def _bind(self, tensor: torch.Tensor, node: Node) -> Node:
         node.shape = tuple(tensor.shape)
@@ -144,12 +157,19 @@ def _with_part(whole: Node, cut: Node, part: Node) -> Node:
     return Node(aten.slice_scatter.default, {"self": whole, "src": part, **place})
 
 
-def _pure_twin(func: Any) -> Any:
+def _pure_twin(func: Any, args: Sequence[Any]) -> Any:
     name = func.overloadpacket.__name__
     packet = getattr(torch.ops.aten, name[:-1], None) if name.endswith("_") else None
     twin = getattr(packet, func._overloadname, None)
     if twin is None:
         raise UnsupportedError(f"it calls {name}, which changes a tensor in place")
+    operands = [
+        item for item in args[1:] if isinstance(item, torch.Tensor) and item.is_floating_point()
+    ]
+    if name != "copy_" and any(
+        torch.result_type(args[0], item) != args[0].dtype for item in operands
+    ):
+        raise UnsupportedError(f"it calls {name} on tensors of different precision")
     return twin
 
 
@@ -164,6 +184,8 @@ def _merge(main: _Recorder, other: _Recorder) -> Graph:
             return merged[mine]
         if isinstance(mine, list) and isinstance(theirs, list) and len(mine) == len(theirs):
             return [merge(*pair) for pair in zip(mine, theirs, strict=True)]
+        if isinstance(mine, torch.ScriptObject):
+            raise UnsupportedError("its weights are packed, as in a quantised model")
         if isinstance(mine, torch.Tensor):
             if mine is theirs or (isinstance(theirs, torch.Tensor) and torch.equal(mine, theirs)):
                 return mine.detach()

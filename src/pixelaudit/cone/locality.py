@@ -131,6 +131,8 @@ def rearrangement(node: Node) -> list[Ints] | None:
         return None
     before = node.first.shape
     named = node.args.get("dims", [node.args.get("dim", 2)])
+    if 0 in (*before, *node.shape):
+        return None
     if len(before) != 4 or node.shape[:2] != before[:2] or any(dim % 4 < 2 for dim in named):
         return None
     settings = {name: 0 if name == "value" else value for name, value in node.args.items()}

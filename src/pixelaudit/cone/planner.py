@@ -274,7 +274,8 @@ class Planner:
         )
 
     def _linear(self, node: Node) -> Node | None:
-        source = self._flattened(node.first) if node.inputs == [node.first] else None
+        is_plain = node.inputs == [node.first] and len(node.shape) == 2
+        source = self._flattened(node.first) if is_plain else None
         if source is None:
             return None
         windows, (_, channels, height, width) = self._cones[source].windows, source.shape

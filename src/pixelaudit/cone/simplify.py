@@ -231,17 +231,19 @@ def _stack(node: Node) -> Node:
 def _expand(node: Node) -> Node:
     """Grey to colour, as a repeat: that names no sizes, so it suits a window too."""
     before, after = node.first.shape, node.shape
-    if (
-        not isinstance(node.first, Node)
-        or len(after) != 4
-        or (before[0], *before[2:]) != (after[0], *after[2:])
-    ):
+    is_map = isinstance(node.first, Node) and len(before) == len(after) == 4
+    if not is_map or (before[0], *before[2:]) != (after[0], *after[2:]):
         return node
-    return Node(
-        aten.repeat.default,
-        {"self": node.first, "repeats": [1, after[1] // before[1], 1, 1]},
-        after,
-    )
+    repeats = [1, after[1] // before[1], 1, 1]
+    return Node(aten.repeat.default, {"self": node.first, "repeats": repeats}, after)
+
+
+def _squeeze(node: Node) -> Node:
+    """A bare `squeeze()` would take away a batch of one too."""
+    if "dim" in node.args:
+        return node
+    dims = [dim for dim, size in enumerate(node.first.shape) if size == 1]
+    return Node(aten.squeeze.dims, {"self": node.first, "dim": dims}, node.shape)
 
 
 _REWRITES: dict[str, Callable[[Node], Node]] = {
@@ -253,6 +255,7 @@ _REWRITES: dict[str, Callable[[Node], Node]] = {
     "adaptive_avg_pool2d": _adaptive_average,
     "expand": _expand,
     "mean": _mean,
+    "squeeze": _squeeze,
     "stack": _stack,
     "slice": _slice,
 }
