@@ -118,7 +118,7 @@ class ConeNetwork:
         steps = math.ceil(count / _BATCH_STEP)
         size = math.ceil(steps / math.ceil(count / self.batch_size)) * _BATCH_STEP
         order = torch.arange(steps * _BATCH_STEP, device=colours.device).clamp_(max=count - 1)
-        for part in order.split(size):
+        for part in torch.split(order, size):
             yield Batch(*(column[part] for column in batch)), colours[part].to(self._like.dtype)
 
     def _inputs(self, batch: Batch, colours: torch.Tensor) -> dict[Node, object]:

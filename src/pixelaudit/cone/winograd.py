@@ -164,7 +164,7 @@ class _Transform:
 
 def _band(matrix: Floats) -> slice:
     """The cells that one tile touches."""
-    is_used = matrix.any(axis=0)
+    is_used = np.asarray(matrix.any(axis=0))
     return slice(int(is_used.argmax()), len(is_used) - int(is_used[::-1].argmax()))
 
 
