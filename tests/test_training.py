@@ -73,7 +73,9 @@ def test_training_is_seeded_and_goes_on_after_a_stop(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["allconv", "nin"])
 def test_the_fast_convolutions_give_the_plain_gradients(name):
     torch.manual_seed(0)
-    network, inputs = zoo.NETWORKS[name](3).eval(), torch.randn(2, 3, 16, 16)
+    network, inputs = zoo.NETWORKS[name](3).eval(), torch.randn(32, 3, 12, 12)
+    # Rounding shows that the batch is large enough for Winograd to be chosen.
+    assert not torch.equal(network(inputs), fast_conv.forward(network, inputs, Workspace()))
     slopes = [
         torch.autograd.grad(logits.square().sum(), list(network.parameters()))
         for logits in (network(inputs), fast_conv.forward(network, inputs, Workspace()))
