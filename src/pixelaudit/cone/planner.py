@@ -111,9 +111,8 @@ class Planner:
             return Cone(node.rewired(lambda _: first.values), first.windows, first.axes)
         if locality.regroups_channels(node, first.axes):
             shape = [-1, *node.shape[1:-2], *first.size]
-            values = self._call(
-                torch.reshape, input=self._on_windows(source, first.windows), shape=shape
-            )
+            unpacked = self._on_windows(source, first.windows)
+            values = self._call(torch.reshape, input=unpacked, shape=shape)
             return Cone(values, first.windows, (len(shape) - 2, len(shape) - 1))
         node = self._with_constant_maps(node, first.axes)
         cones = [self._cones.get(item) for item in node.inputs if item in self._varying]
@@ -146,12 +145,9 @@ class Planner:
             values = self._call(packing.pack, input=cone.values, batch=self.batch)
             cone = Cone(values, cone.windows, places=self._call(packing.places, batch=self.batch))
         self._rewriter.charge(node, math.prod(w.reached.mean() for w in cone.windows))
-        values = node.rewired(lambda _: cone.values)
         if isinstance(conv := node.op, Conv):
-            values = self._call(
-                sparse.pointwise, input=cone.values, weight=conv.weight, bias=conv.bias
-            )
-        return replace(cone, values=values)
+            node = self._call(sparse.pointwise, input=source, weight=conv.weight, bias=conv.bias)
+        return replace(cone, values=node.rewired(lambda _: cone.values))
 
     def _packing_pays(self, node: Node, windows: Windows) -> bool:
         if not isinstance(node.op, Conv):
@@ -195,9 +191,9 @@ class Planner:
         if conv.has_unit_stride and all(window.size < window.length for window in spread):
             full = conv.padded(*(step.extent - 1 for step in conv.footprints))
             if not is_thin:
-                return self._add_change(
-                    node, self._rewriter.conv(full, self._cones[source].size), spread
-                )
+                layer = self._rewriter.conv(full, self._cones[source].size)
+                return self._add_change(node, layer, spread)
+            # A thin layer is cheap to recompute, so its output must earn its place in the cache.
             stored = math.prod(node.shape[1:]) * MEMORY_COST / _CANDIDATES_PER_IMAGE
             if _area(before) == 1 and stored < _area(after) * conv.weight.numel():
                 self._rewriter.cost += _area(spread) * node.shape[1] * MEMORY_COST

@@ -4,6 +4,7 @@ A window has the worst size over all pixels, and strides and borders leave much 
 How much depends on the batch, which a GPU would have to tell the host, so this is for CPUs.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import product
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pixelaudit.cone.layers import Conv
+from pixelaudit.cone.layers import Conv, Footprint
 from pixelaudit.cone.tables import Batch, Grid, reached_cells
 from pixelaudit.cone.windows import Window
 from pixelaudit.cone.winograd import MEMORY_COST
@@ -60,41 +61,28 @@ class SparseConv:
     """Filters a change tap by tap, and multiplies only where a tap lies on a reached cell."""
 
     def __init__(self, conv: Conv, before: Sequence[Window], after: Sequence[Window]) -> None:
-        down, across = (
-            [
-                reached_cells(
-                    window, output.inputs(step)[:, start :: step.stride][:, : output.size], pitch
-                )
-                for start in range(0, step.extent, step.dilation)
-            ]
-            for window, output, step, pitch in zip(
-                before, after, conv.footprints, (before[1].size, 1), strict=True
-            )
-        )
+        down = _under_taps(before[0], after[0], conv.footprints[0], pitch=before[1].size)
+        across = _under_taps(before[1], after[1], conv.footprints[1], pitch=1)
         self._sources = [Grid(*tap, False, conv.weight.device) for tap in product(down, across)]
         self._weights = conv.weight.flatten(2).permute(2, 0, 1)
         outputs, inputs = conv.weight.shape[:2]
-        self.cost = (
-            _reached(down)
-            * _reached(across)
-            * (inputs * outputs + MEMORY_COST * (inputs + outputs))
-        )
+        products = math.prod((taps >= 0).sum() / taps.shape[1] for taps in (down, across))
+        self.cost = products * (inputs * outputs + MEMORY_COST * (inputs + outputs))
 
     def add_to(self, total: Tensor, input: Tensor, batch: Batch) -> Tensor:
         """Both are (N, C, H, W), with channels last in memory."""
-        changes, sums = (
-            maps.permute(0, 2, 3, 1).view(-1, maps.shape[1]) for maps in (input, total)
-        )
+        changes, sums = (x.permute(0, 2, 3, 1).view(-1, x.shape[1]) for x in (input, total))
         starts = torch.arange(0, len(changes), len(changes) // len(input))
         for grid, weight in zip(self._sources, self._weights, strict=True):
             sources = grid(batch, starts).flatten()
             targets = (sources >= 0).nonzero().flatten()
-            sums.index_add_(
-                0, targets, _multiply(changes.index_select(0, sources[targets]), weight)
-            )
+            reached = changes.index_select(0, sources[targets])
+            sums.index_add_(0, targets, _multiply(reached, weight))
         return total
 
 
-def _reached(taps: list[Ints]) -> float:
-    """How many pairs of a tap and a reached cell there are along one axis, on average."""
-    return float((np.hstack(taps) >= 0).sum(axis=1).mean())
+def _under_taps(before: Window, after: Window, step: Footprint, pitch: int) -> Ints:
+    """The reached cell that each tap lies on, as (taps, image coordinates, output cells)."""
+    starts = after.cells * step.stride - step.padding
+    taps = range(0, step.extent, step.dilation)
+    return np.stack([reached_cells(before, starts + tap, pitch) for tap in taps])

@@ -124,10 +124,8 @@ class _Transform:
 
     def to_points(self, maps: Tensor) -> Tensor:
         """The result lies in the workspace's second buffer."""
-        (tiles_y, points_y, height), (tiles_x, points_x, width) = (
-            self._rows.shape,
-            self._columns.shape,
-        )
+        tiles_y, points_y, height = self._rows.shape
+        tiles_x, points_x, width = self._columns.shape
         cells = maps.permute(2, 3, 0, 1).contiguous().view(height, -1)
         lines, depth = points_y * tiles_y, cells.shape[1] // width
         by_row = self._take(0, maps, points_y, tiles_y, width * depth)
@@ -142,19 +140,16 @@ class _Transform:
 
     def add_from_points(self, total: Tensor, points: Tensor) -> Tensor:
         """This overwrites the workspace's second buffer."""
-        (tiles_y, points_y, height), (tiles_x, points_x, width) = (
-            self._rows.shape,
-            self._columns.shape,
-        )
+        tiles_y, points_y, height = self._rows.shape
+        tiles_x, points_x, width = self._columns.shape
         lines = points_y * tiles_y
         tiles = points.view(points_x, lines, tiles_x, -1).permute(2, 1, 0, 3)
         by_row = self._take(1, points, lines, width, tiles.shape[3])
         # The first tile is taken at full width, which clears the buffer for the others.
         torch.bmm(self._columns[0].T.expand(lines, -1, -1), tiles[0], out=by_row)
         for tile, band in enumerate(self._column_bands[1:], start=1):
-            by_row[:, band].baddbmm_(
-                self._columns[tile, :, band].T.expand(lines, -1, -1), tiles[tile]
-            )
+            matrix = self._columns[tile, :, band].T.expand(lines, -1, -1)
+            by_row[:, band].baddbmm_(matrix, tiles[tile])
         by_row = by_row.view(points_y, tiles_y, -1)
         cells = total.permute(2, 3, 0, 1).contiguous()
         for tile, band in enumerate(self._row_bands):
