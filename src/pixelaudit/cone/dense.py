@@ -7,10 +7,12 @@ import torch
 
 from pixelaudit.cone.capture import CAPTURE_BATCH
 from pixelaudit.cone.graph import Graph, Node, in_order, users_of
-from pixelaudit.cone.layers import Conv, TiledConv, affine, fastest_conv
-from pixelaudit.cone.toom_cook import MEMORY_COST, Workspace
+from pixelaudit.cone.layers import Conv, ImpulseConv, affine, fastest_conv
+from pixelaudit.cone.sparse import SparseConv, pointwise
+from pixelaudit.cone.winograd import MEMORY_COST, WinogradConv, Workspace
 
 aten = torch.ops.aten
+_CONVOLUTIONS = (Conv, ImpulseConv, SparseConv, WinogradConv)
 _IN_PLACE = {
     aten.relu.default: aten.relu_.default,
     aten.relu6.default: aten.relu6_.default,
@@ -53,7 +55,7 @@ class DenseRewriter:
         self.cost += plain_cost(node) * share
         self.largest = max(self.largest, numbers_per_image(node) * share)
 
-    def conv(self, conv: Conv, size: tuple[int, int]) -> Conv | TiledConv:
+    def conv(self, conv: Conv, size: tuple[int, int]) -> Conv | WinogradConv:
         layer, cost = fastest_conv(conv, size, self._batch, self._workspace)
         rows, columns = conv.footprints
         written = rows.outputs(size[0]) * columns.outputs(size[1]) * len(conv.weight)
@@ -88,5 +90,5 @@ def reuse_memory(nodes: Sequence[Node], for_autograd: bool = False) -> None:
                 node.op = _IN_PLACE[node.op]
             if not for_autograd or node.name in ("add", "add_"):  # it keeps activations' results
                 fresh.add(node)
-        elif isinstance(layer, Conv | TiledConv) or node.op is affine:
+        elif isinstance(layer, _CONVOLUTIONS) or node.op in (affine, pointwise):
             fresh.add(node)

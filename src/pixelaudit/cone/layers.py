@@ -1,6 +1,5 @@
 """Convolution and pooling as objects, so that their geometry can be read and changed."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,10 +7,11 @@ from typing import NamedTuple
 import torch
 from torch.nn import functional
 
-from pixelaudit.cone import toom_cook
+from pixelaudit.cone import winograd
+from pixelaudit.cone.winograd import WinogradConv
 
-# The direct kernel runs nearer its peak, so on paper tiling must win clearly.
-_TILING_MUST_COST = 0.7
+# The direct kernel runs nearer its peak, so on paper another way must win clearly.
+MUST_COST = 0.7
 
 
 class Footprint(NamedTuple):
@@ -52,6 +52,11 @@ class Conv:
     def has_unit_stride(self) -> bool:
         return all(step.stride == 1 for step in self.footprints)
 
+    @property
+    def is_matrix_product(self) -> bool:
+        """Whether plain products of any size run it as fast as its own kernel does."""
+        return self.weight.is_cpu and self.weight.element_size() >= 4 and self.groups == 1
+
     def padded(self, *padding: int) -> "Conv":
         pairs = zip(self.footprints, padding, strict=True)
         return replace(self, footprints=tuple(step._replace(padding=p) for step, p in pairs))
@@ -75,48 +80,48 @@ class Conv:
     def cost(self, height: int, width: int) -> float:
         """Time for one input of this size, in multiply-adds."""
         rows, columns = self.footprints
-        cells = min(rows.outputs(height) * columns.outputs(width), height * width)
+        # The kernel skips rows that are only padding, but not such columns.
+        cells = min(rows.outputs(height), height) * columns.outputs(width)
         return cells * self.weight.numel()
 
 
-@dataclass(frozen=True, eq=False)
-class TiledConv:
-    """A `Conv` for one input size, computed by Toom-Cook."""
+class ImpulseConv:
+    """A `Conv` of a single cell: the sum of each channel's impulse response, scaled."""
 
-    kernel: toom_cook.ToomCookConv
-    bias: torch.Tensor
-
-    def __call__(self, input: torch.Tensor) -> torch.Tensor:
-        return self.add_to(self.kernel.blank(self.bias, len(input)), input)
+    def __init__(self, conv: Conv) -> None:
+        impulses = torch.eye(conv.weight.shape[1] * conv.groups).to(conv.weight)[:, :, None, None]
+        self._responses = conv.apply(impulses, None).permute(0, 2, 3, 1).flatten(1)
 
     def add_to(self, total: torch.Tensor, input: torch.Tensor) -> torch.Tensor:
-        return self.kernel.add_to(total, input)
+        """`total` has channels last in memory."""
+        total.permute(0, 2, 3, 1).view(len(total), -1).addmm_(input.flatten(1), self._responses)
+        return total
 
 
 def fastest_conv(
-    conv: Conv, size: tuple[int, ...], batch: int, workspace: toom_cook.Workspace
-) -> tuple[Conv | TiledConv, float]:
+    conv: Conv, size: tuple[int, ...], batch: int, workspace: winograd.Workspace
+) -> tuple[Conv | WinogradConv, float]:
     """The cheaper way to run `conv` on maps of this size, and its cost.
 
     The choice is by formula and not by timing, so that a run repeats exactly.
     """
     direct = conv.cost(*size)
     weight = conv.weight
-    if weight.is_cuda or weight.element_size() < 4 or conv.groups > 1 or not conv.has_unit_stride:
+    if not (conv.is_matrix_product and conv.has_unit_stride):
         return conv, direct
     down, across = (
-        toom_cook.tilings(length, step.kernel, step.dilation, step.padding)
+        winograd.tilings(length, step.kernel, step.dilation, step.padding)
         for length, step in zip(size, conv.footprints, strict=True)
     )
     costs = {
-        (rows, columns): toom_cook.cost(rows, columns, weight.shape[1], weight.shape[0], batch)
+        (rows, columns): winograd.cost(rows, columns, weight.shape[1], weight.shape[0], batch)
         for rows in down
         for columns in across
     }
     best = min(costs, key=costs.__getitem__, default=None)
-    if best is None or costs[best] > _TILING_MUST_COST * direct:
+    if best is None or costs[best] > MUST_COST * direct:
         return conv, direct
-    return TiledConv(toom_cook.ToomCookConv(weight, *best, workspace), conv.bias), costs[best]
+    return WinogradConv(weight, conv.bias, *best, workspace), costs[best]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,18 +135,13 @@ class Pool:
     def __call__(self, input: torch.Tensor) -> torch.Tensor:
         return self.whole(channels_last(input))
 
-    @property
-    def neutral(self) -> float:
-        return -math.inf if self.is_max else 0.0
-
-    def reduce(self, input: torch.Tensor) -> torch.Tensor:
-        """Maxima or sums without padding, an axis at a time, in any layout."""
-        combine = torch.maximum if self.is_max else torch.add
+    def maxima(self, input: torch.Tensor) -> torch.Tensor:
+        """Max pooling without padding, an axis at a time, in any layout."""
         for axis, step in enumerate(self.footprints, start=2):
             taps = input.unfold(axis, step.extent, step.stride)[..., :: step.dilation].unbind(-1)
-            input = combine(taps[0], taps[1]) if len(taps) > 1 else taps[0].clone()
+            input = torch.maximum(taps[0], taps[1]) if len(taps) > 1 else taps[0].clone()
             for tap in taps[2:]:
-                combine(input, tap, out=input)
+                torch.maximum(input, tap, out=input)
         return input
 
 
