@@ -20,9 +20,9 @@ from torchvision import datasets, transforms
 from toys import audit, constant, flat, noise
 
 import pixelaudit as pa
+from pixelaudit.core.png import encode_png
 from pixelaudit.data import download, open_data
 from pixelaudit.data.label_table import read_label_table
-from pixelaudit.store.png import encode_png
 
 IMAGES, FILES = noise(3, 5, 7), ["1.png", "café.png", "deep/c d.png"]
 NAMES = ["ant", "bee", "sea cow"]

@@ -4,6 +4,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,9 @@ from toys import Linear, audit, constant, flat, graded, needs_white_pixels, nois
 
 import pixelaudit as pa
 from pixelaudit.metrics.rates import Rate
+from pixelaudit.store import mending
 from pixelaudit.store.schema import FORMAT_VERSION
+from pixelaudit.store.writer import RunWriter
 
 
 @given(st.integers(1, 500), st.data())
@@ -127,6 +130,55 @@ def test_a_run_in_format_1_opens_whole_and_is_not_changed(tmp_path):
     assert result.to_frame().l2.count() == 4
     assert "3 pixels" in result.report().read_text(encoding="utf-8")
     assert (folder / "run.sqlite").read_bytes() == (stored / "format-1/run.sqlite").read_bytes()
+
+
+def resume_format_3(folder, **options):
+    return audit(*graded(), ["pixel", "fgsm:eps=32/255", "corners"], out=folder, **options)
+
+
+def test_a_run_in_format_3_is_migrated_only_by_a_resume_that_succeeds(tmp_path, monkeypatch):
+    stored = Path(__file__).parent / "stored/format-3"
+    folder = shutil.copytree(stored, tmp_path / "run")
+    before = pa.open_run(folder).outcomes
+
+    def version():
+        with closing(sqlite3.connect(folder / "run.sqlite")) as db:
+            return db.execute("PRAGMA user_version").fetchone()[0]
+
+    with pytest.raises(pa.InputError, match="seed"):
+        resume_format_3(folder, seed=1)
+    assert (folder / "run.sqlite").read_bytes() == (stored / "run.sqlite").read_bytes()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(mending, "renumber", lambda db, _: db.execute("not SQL"))
+        with pytest.raises(pa.InputError, match="cannot write"):
+            resume_format_3(folder)
+    assert (version(), pa.open_run(folder).outcomes) == (3, before)
+
+    outcomes = resume_format_3(folder).outcomes
+    assert (version(), outcomes[:10], len(outcomes)) == (FORMAT_VERSION, before, 15)
+
+
+def test_details_are_stored(tmp_path):
+    fooled = audit(*graded(), out=tmp_path).outcomes[0]
+    detailed = replace(
+        fooled,
+        sample=replace(fooled.sample, index=9, details={"labels": [0, 1]}),
+        examples=(replace(fooled.examples[0], details={"file": "jpeg"}),),
+        details={"masks": 13},
+    )
+    with closing(RunWriter(tmp_path)) as writer:
+        writer.begin([], {})
+        writer.add([detailed], {})
+    found = pa.open_run(tmp_path).outcomes[-1]
+    assert (found, found.examples[0].details) == (detailed, {"file": "jpeg"})
+
+
+def test_a_status_from_a_later_version_is_not_taken_for_robust(tmp_path):
+    audit(*graded(), out=tmp_path)
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as db, db:
+        db.execute("UPDATE outcomes SET status = 'unheard of' WHERE status = 'not_found'")
+    assert pa.open_run(tmp_path).summary().accuracy_by_pixels[1].count == 0
 
 
 def test_a_search_for_the_smallest_change_gives_a_curve():

@@ -14,7 +14,9 @@ from pixelaudit.attacks import Attack, distinct, parse_all
 from pixelaudit.attacks.faint.base import FaintAttack
 from pixelaudit.attacks.suite import STANDARD, standard_suite
 from pixelaudit.core.errors import InputError, ModelError, require_whole
+from pixelaudit.core.files import refuse_used_folder
 from pixelaudit.core.outcome import Status
+from pixelaudit.core.text import counted
 from pixelaudit.data import open_data
 from pixelaudit.engine import resume
 from pixelaudit.engine.backlog import Backlog
@@ -29,9 +31,9 @@ from pixelaudit.engine.record import attack_record, carried_on, run_info
 from pixelaudit.engine.worker import Executor, Worker
 from pixelaudit.models import as_model
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.report.wording import counted, model_in_words
+from pixelaudit.report.wording import model_in_words
 from pixelaudit.store import RunInfo, RunReader
-from pixelaudit.store.folder import holds_run, refuse_used_folder, sole_writer
+from pixelaudit.store.folder import holds_run, sole_writer
 from pixelaudit.store.writer import RunWriter, create_run
 
 Attacks: TypeAlias = str | Attack | Sequence[str | Attack]

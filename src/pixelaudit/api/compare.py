@@ -8,7 +8,6 @@ from pixelaudit.api.result import Result, as_result
 from pixelaudit.metrics.comparison import COMPARISONS, Paired, pair_up, stored_comparisons
 from pixelaudit.report.comparison import comparison_grid, comparison_notes
 from pixelaudit.report.tables import as_text
-from pixelaudit.store import save_extra
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +30,7 @@ def compare(a: Result | str | os.PathLike[str], b: Result | str | os.PathLike[st
     with as_result(a).store.snapshot() as first, as_result(b).store.snapshot() as second:
         paired = pair_up(first, second)
         kept = [other for other in stored_comparisons(second) if not _is_outdated(other, paired)]
-    problems = save_extra(second.folder, COMPARISONS, list(map(asdict, [*kept, paired])))
+    problems = second.save_extra(COMPARISONS, list(map(asdict, [*kept, paired])))
     return Comparison(paired.a, paired.b, paired.rows, [*paired.notes, *problems])
 
 

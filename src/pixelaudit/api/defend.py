@@ -22,7 +22,7 @@ from pixelaudit.metrics.protection import EXTRA, Measure, stored_measures
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model, as_model
 from pixelaudit.report.protection import protection_text
-from pixelaudit.store import RunReader, save_extra
+from pixelaudit.store import AttackRecord, RunReader
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -115,10 +115,10 @@ def _keep(store: RunReader, protection: Protection) -> list[str]:
     rows = {(row.attack, row.name): row for row in [*stored_measures(store)[0], *protection.rows]}
     attacks = [attack for attack, _ in rows]
     ordered = sorted(rows.values(), key=lambda row: attacks.index(row.attack))
-    problems = save_extra(store.folder, EXTRA, replace(protection, rows=ordered).as_dict())
+    problems = store.save_extra(EXTRA, replace(protection, rows=ordered).as_dict())
     for name, detector in protection.detectors.items():
         if name in DETECTORS and detector.threshold is not None and not problems:
-            problems = save_extra(store.folder, f"detector-{name}", detector.as_dict())
+            problems = store.save_extra(f"detector-{name}", detector.as_dict())
     return problems
 
 
@@ -149,10 +149,15 @@ def _detector(given: str | Detector, model: Model, other: Model | None, paper: b
     return detector
 
 
+def _preference(attack: AttackRecord) -> float:
+    limit = attack.threat_model.limit or 0
+    return limit if attack.norm == "pixels" else -limit
+
+
 def _one_of_each(store: RunReader) -> list[Attack]:
     """Of several budgets: the fewest pixels, and the largest eps."""
     by_kind: dict[str, Attack] = {}
-    for record in sorted(store.attacks, key=lambda record: record.pixels or -(record.eps or 0)):
+    for record in sorted(store.attacks, key=_preference):
         attack = parse(record.text)
         kind = attack.name, attack.model_dump(exclude={"eps", "pixels", "hide_below"})
         by_kind.setdefault(repr(kind), attack)

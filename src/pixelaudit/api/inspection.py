@@ -12,6 +12,7 @@ import numpy as np
 from pixelaudit.api.result import Result, as_result
 from pixelaudit.attacks import PGD
 from pixelaudit.core.errors import InputError, require_whole
+from pixelaudit.core.files import filling
 from pixelaudit.core.spaces import PIXEL, Space, normalised_space, space_named
 from pixelaudit.core.threat import ThreatModel, threat_model
 from pixelaudit.data.pairs import Levels, Pairs, in_colour, open_pairs
@@ -21,7 +22,7 @@ from pixelaudit.metrics.symptoms import Symptoms, symptoms_of
 from pixelaudit.report.inspection import INSPECTIONS, inspection_parts, stored_inspections
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.tables import as_text
-from pixelaudit.store import RunReader, filling, save_extra
+from pixelaudit.store import RunReader
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -111,7 +112,7 @@ def inspect_run(
         raise InputError(f"the run has no attack {attack}; it has {', '.join(texts)}")
     found = _examine(_stored_pairs(store, chosen), None, space_named(show_in), progress)
     name = "All examples" if attack is None else ", ".join(chosen)
-    save_extra(store.folder, INSPECTIONS, stored_inspections(store) | {name: found.as_dict()})
+    store.save_extra(INSPECTIONS, stored_inspections(store) | {name: found.as_dict()})
     return found
 
 

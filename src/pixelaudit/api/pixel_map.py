@@ -9,6 +9,7 @@ import numpy as np
 
 from pixelaudit.attacks import Corners
 from pixelaudit.core.errors import InputError, require_whole
+from pixelaudit.core.files import filling
 from pixelaudit.core.harm import Harm
 from pixelaudit.core.text import escaped
 from pixelaudit.data import open_data
@@ -19,7 +20,6 @@ from pixelaudit.engine.prepare import prepare
 from pixelaudit.engine.survey import default_stride, lattice_size, survey
 from pixelaudit.models import as_model
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.store import filling
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

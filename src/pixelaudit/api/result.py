@@ -1,6 +1,5 @@
 """A run, as users meet it."""
 
-import json
 import os
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ from pixelaudit.core.outcome import Outcome
 from pixelaudit.metrics.gate import Threshold
 from pixelaudit.metrics.summary import Summary, summarise
 from pixelaudit.report.text import summary_text
-from pixelaudit.store import RunInfo, RunReader
+from pixelaudit.store import RunInfo, RunReader, queries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,31 +20,6 @@ if TYPE_CHECKING:
     from pixelaudit.models import Model
 
 REPORT = "report.html"
-# Each column's source, and its type. Pandas' own types keep whole numbers whole beside gaps.
-_COLUMNS = {
-    "attack": ("a.text", "string"),
-    "index": ("s.id", "int64"),
-    "name": ("s.name", "string"),
-    "label": ("s.label", "Int64"),
-    "clean_prediction": ("s.prediction", "Int64"),
-    "clean_confidence": ("s.confidence", "float64"),
-    "status": ("o.status", "string"),
-    "target": ("o.target", "Int64"),
-    "prediction": ("e.prediction", "Int64"),
-    "confidence": ("e.confidence", "float64"),
-    "pixels": ("e.pixels", "Int64"),
-    "linf": ("e.linf", "float64"),
-    "l2": ("e.l2", "float64"),
-    "queries": ("o.queries", "int64"),
-    "gradients": ("o.gradients", "int64"),
-    "margin": ("o.margin", "float64"),
-    "reason": ("o.reason", "string"),
-    "path": ("e.path", "string"),
-    "reached": (
-        "(SELECT json_group_array(prediction) FROM examples WHERE (attack, sample) = (a.id, s.id))",
-        "object",
-    ),
-}
 
 
 class Result:
@@ -80,17 +54,7 @@ class Result:
 
     def to_frame(self) -> "pd.DataFrame":
         """A row for each outcome."""
-        import pandas as pd
-
-        rows = self.store.rows(
-            f"SELECT {', '.join(source for source, _ in _COLUMNS.values())} FROM outcomes o"
-            " JOIN samples s ON s.id = o.sample JOIN attacks a ON a.id = o.attack"
-            " LEFT JOIN examples e ON (e.attack, e.sample, e.rank) = (o.attack, o.sample, 0)"
-            " ORDER BY o.attack, o.sample"
-        )
-        frame = pd.DataFrame(list(rows), columns=list(_COLUMNS))
-        frame["reached"] = [tuple(sorted(json.loads(text))) for text in frame["reached"]]
-        return frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
+        return queries.outcome_frame(self.store)
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write the HTML report, by default as `report.html` in the run's folder."""
@@ -116,7 +80,7 @@ class Result:
         return export(self.to_frame, Path(path).expanduser(), overwrite)
 
     def shortfalls(self, *thresholds: str | float) -> list[str]:
-        """A sentence for each threshold that accuracy under attack misses; none if all are met.
+        """A sentence for each threshold that robust accuracy misses; none if all are met.
 
         `0.4` or `"40%"` is for the lowest accuracy in the run. `"pixels=1:40%"`,
         `"linf=2/255:40%"` and `"l2=0.5:40%"` are for one budget. A partial run misses them all.

@@ -24,7 +24,6 @@ from pixelaudit.metrics.transfer import EXTRA, Pair, named_by_size, stored_pairs
 from pixelaudit.models import Model, as_model
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.transfer import transfer_text
-from pixelaudit.store import save_extra
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -183,4 +182,4 @@ def _keep(result: Result, found: list[Pair]) -> list[str]:
         else pair
         for pair in found
     ]
-    return save_extra(result.folder, EXTRA, [pair.as_dict() for pair in kept + found])
+    return result.store.save_extra(EXTRA, [pair.as_dict() for pair in kept + found])

@@ -105,8 +105,8 @@ def map_(
     settings: o.ModelOptions,
 ) -> None:
     """Draw where one pixel does most harm to an image, and towards which class."""
+    from pixelaudit.core.files import refuse_used_folder
     from pixelaudit.data import open_data
-    from pixelaudit.store import refuse_used_folder
 
     refuse_used_folder(folder := out or new_folder("map"))
     dataset = open_data(image, bits=bits, window=window)

@@ -80,7 +80,7 @@ def inspect(
     as_json: o.Json = False,
 ) -> None:
     """Check adversarial examples from any tool for faults, and show what they did to the pixels."""
-    from pixelaudit.store import refuse_used_folder
+    from pixelaudit.core.files import refuse_used_folder
 
     refuse_used_folder(folder := out or new_folder("inspect"))
     if perturbed is None and (eps or pixels):

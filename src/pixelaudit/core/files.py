@@ -10,6 +10,8 @@ from typing import Any
 
 from pixelaudit.core.errors import InputError
 
+DATABASE = "run.sqlite"  # a folder that has it holds a run
+
 
 def cache_folder() -> Path:
     import pooch
@@ -36,6 +38,27 @@ def refuse_used_file(path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} exists, and is never overwritten: choose another --out")
     require_writable(path.parent)
+
+
+def refuse_used_folder(folder: Path) -> None:
+    """Hidden files do not count: a killed run may have left its lock."""
+    if (folder / DATABASE).exists():
+        raise InputError(f"{folder} holds a run, which is never overwritten: choose another --out")
+    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
+        raise InputError(f"{folder} exists and is not an empty folder: choose another --out")
+    require_writable(folder)
+
+
+@contextmanager
+def filling(folder: str | os.PathLike[str]) -> Iterator[Path]:
+    """A new or empty folder to write into."""
+    path = Path(folder).expanduser()
+    refuse_used_folder(path)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        yield path
+    except OSError as error:
+        raise InputError(f"cannot write to {path}: {error.strerror}") from error
 
 
 def require_writable(folder: Path) -> None:

@@ -1,9 +1,10 @@
 """What an attack achieved on one image."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,26 @@ class Status(StrEnum):
     ERROR = "error"
 
 
+class StopReason(StrEnum):
+    """Why a search ended, or never began. Runs store these texts."""
+
+    FOOLED = "fooled"
+    BUDGET = "budget"
+    GAVE_UP = "gave up"
+    TRIED_ALL = "tried all"
+    PRUNED = "pruned"
+    CONFIDENT = "confident"
+    LAST_GENERATION = "last generation"
+    LAST_ROUND = "last round"
+    LAST_STEP = "last step"
+    SMALLER_BUDGET = "smaller budget"
+    LESS_CONFIDENT = "less confident"
+    NO_RESPONSE = "no response"
+    OWN_TARGET = "target is the label"
+    NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"
+    NAN_SCORES = "the model returned NaN for a changed image"
+
+
 class PixelChange(NamedTuple):
     row: int
     column: int
@@ -54,6 +75,7 @@ class Sample:
     prediction: int | None = None
     confidence: float | None = None
     digest: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)  # as JSON
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +88,7 @@ class Example:
     image: Pixels = field(repr=False)
     clean: Pixels = field(repr=False)
     path: str | None = None  # within the run folder
+    details: Mapping[str, Any] = field(default_factory=dict, repr=False)  # as JSON
 
     @cached_property
     def changes(self) -> tuple[PixelChange, ...]:
@@ -91,9 +114,10 @@ class Outcome:
     gradients: int = 0
     target: int | None = None
     margin: float | None = None  # the closest that any candidate came, in logits
-    reason: str = ""  # why the search ended, or never began
+    reason: str = ""  # a `StopReason`, or the text of an error
     examples: tuple[Example, ...] = ()  # one, or with target=all one for each class reached
     history: tuple[float, ...] = field(default=(), repr=False)
+    details: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)  # as JSON
 
     @property
     def index(self) -> int:
@@ -123,7 +147,7 @@ class Outcome:
 
     @property
     def size(self) -> Norms | None:
-        """How large the change is, in pixels, L-inf and L2; None unless fooled."""
+        """The perturbation's norms: pixels, L-inf and L2; None unless fooled."""
         return self.examples[0].size if self.examples else None
 
     @property

@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""Text for people to read. Users' own is made safe to show."""
 
 import re
 
@@ -13,3 +13,7 @@ def escaped(text: str) -> str:
 
 def escaped_lines(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.outcome import Outcome
+from pixelaudit.core.outcome import Outcome, Status
 from pixelaudit.engine.plan import Outline
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.subjects import Item, read_item
@@ -29,7 +29,7 @@ class Backlog:
             is_done[run.samples_of(text)] = True
         self.total = len(indices) * len(self._ladders)
         self.done = sum(int(is_done.sum()) for is_done in self._is_done.values())
-        [(self.fooled,)] = run.rows("SELECT count(*) FROM outcomes WHERE status = 'fooled'")
+        self.fooled = run.count_outcomes(Status.FOOLED)
         # The run holds a sample of its clean images, fooled or not, for later measurements.
         count = min(len(indices), _KEPT_IMAGES, _KEPT_BYTES // setup.first.size)
         self._kept = set(

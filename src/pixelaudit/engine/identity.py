@@ -10,11 +10,12 @@ from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.goal import UNDERFLOW_DEPTH, softmax
+from pixelaudit.core.outcome import Sample
 from pixelaudit.engine.probes import cloudy_image
 from pixelaudit.engine.verify import Judge
 from pixelaudit.models import Model
 from pixelaudit.models.code import object_digests
-from pixelaudit.store import RunReader
+from pixelaudit.store import ExampleRecord, RunReader
 
 OTHER_SCORES = "a model that gives other scores (other weights, preprocessing or code)"
 # These say where the model is, and not what it computes.
@@ -93,22 +94,21 @@ def _score_alike(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
     return bool((np.abs(np.subtract(old["scores"], new["scores"])) <= allowed).all())
 
 
-def answers_as_stored(model: Model, image: Pixels, prediction: int, confidence: float) -> bool:
+def answers_as_stored(model: Model, image: Pixels, stored: Sample | ExampleRecord) -> bool:
     """A model that is random, or that fails just now, gets the benefit of the doubt."""
     if model.is_random:
         return True
     try:
-        now = softmax(Judge(model).logits([image])[0])[prediction]
+        now = softmax(Judge(model).logits([image])[0])[stored.prediction]
     except ModelError:
         return True
-    return bool(abs(now - confidence) <= _CONFIDENCE_TOLERANCE)
+    return bool(abs(now - (stored.confidence or 0)) <= _CONFIDENCE_TOLERANCE)
 
 
 def first_example_that_differs(model: Model, run: RunReader) -> str | None:
     """The path of a stored example that the model now answers otherwise, among a few."""
-    query = "SELECT path, prediction, confidence FROM examples ORDER BY confidence DESC LIMIT ?"
-    for path, prediction, confidence in list(run.rows(query, _SCORED_AGAIN)):
-        image = run.picture_if_whole(path)
-        if image is not None and not answers_as_stored(model, image, prediction, confidence):
-            return str(path)
+    for example in run.most_confident_examples(_SCORED_AGAIN):
+        image = run.picture_if_whole(example.path)
+        if image is not None and not answers_as_stored(model, image, example):
+            return example.path
     return None

@@ -16,17 +16,14 @@ _LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
 
 
 def attack_record(attack: Attack, setup: Setup, outline: Outline) -> AttackRecord:
-    norm, limit = attack.threat_model.norm, attack.threat_model.limit
     is_sparse = isinstance(attack, PixelAttack) and attack.sets_one_pixel_at_a_time
     return AttackRecord(
         text=str(attack),
-        pixels=int(limit) if norm == "pixels" and limit else None,
-        target=None if attack.target is None else str(attack.target),
+        threat_model=attack.threat_model,
+        criterion={"target": None if attack.target is None else str(attack.target)},
+        access="gradients" if attack.needs_gradients else "scores",
         queries=attack.query_cap(setup.first.shape),
         evaluator=outline.evaluator if is_sparse else "dense",
-        norm=norm,
-        eps=None if norm == "pixels" else limit,
-        uses_gradients=attack.needs_gradients,
     )
 
 

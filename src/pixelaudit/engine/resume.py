@@ -23,10 +23,6 @@ from pixelaudit.engine.subjects import read_item
 from pixelaudit.models import Model
 from pixelaudit.store import RunReader
 
-_JUDGED = """
-SELECT id, name, label, digest, prediction, confidence FROM samples
-WHERE digest IS NOT NULL ORDER BY id
-"""
 _SCORED_AGAIN = 8
 
 
@@ -74,7 +70,8 @@ def find_places(run: RunReader, dataset: Dataset, limit: int | None, seed: int) 
     for index in reversed(range(len(dataset))):
         by_name[dataset.names[index]].append(index)
     places = {}
-    for number, name, *_ in run.rows(_JUDGED):
+    for sample in run.samples():
+        number, name = sample.index, sample.name
         if not (candidates := by_name[name]):
             raise _refusal(run, f"holds the image {name}, which {dataset.source} lacks")
         places[number] = number if number in candidates else candidates[-1]
@@ -90,14 +87,14 @@ def require_same_images(
 ) -> None:
     """One that cannot be read just now keeps its outcomes. A few are scored again."""
     step = len(places) // _SCORED_AGAIN + 1
-    for turn, (number, name, label, digest, prediction, confidence) in enumerate(run.rows(_JUDGED)):
-        item = read_item(setup, places[number])
-        if item.clean is not None and image_digest(item.clean) != digest:
+    for turn, stored in enumerate(run.samples()):
+        item, name = read_item(setup, places[stored.index]), stored.name
+        if item.clean is not None and image_digest(item.clean) != stored.digest:
             raise _refusal(run, f"was begun with other image content, first in image {name}")
-        if item.sample.label not in (None, label):
+        if item.sample.label not in (None, stored.label):
             raise _refusal(run, f"was begun with other labels, first for image {name}")
         image = item.clean if turn % step == 0 else None
-        if image is not None and not answers_as_stored(setup.model, image, prediction, confidence):
+        if image is not None and not answers_as_stored(setup.model, image, stored):
             raise _refusal(run, f"was begun with {OTHER_SCORES}")
         advance(1)
 

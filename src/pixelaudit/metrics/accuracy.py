@@ -12,29 +12,13 @@ import numpy as np
 from pixelaudit.core.arrays import Floats, Ints
 from pixelaudit.core.threat import Norm, ThreatModel, threat_model
 from pixelaudit.metrics.rates import Rate
-from pixelaudit.store import AttackRecord, RunReader
+from pixelaudit.store import AttackRecord, RunReader, queries
 
 Target: TypeAlias = int | str | None  # a class, "random", or None for any wrong answer
 
 _ROUND_LENGTHS = [
     round(digits * 10.0**power, 4) for power in range(-3, 4) for digits in (1, 1.5, 2, 3, 5, 7)
 ]
-# For each image that has had all of these attacks: its smallest example, and the largest budget
-# that was searched. In a partial run, the fooled images alone would finish first.
-_REACH = """
-SELECT s.id, CASE WHEN s.prediction != s.label THEN 0 ELSE coalesce(smallest, 9e999) END, searched
-FROM samples s JOIN (
-    SELECT sample, max(CASE WHEN status != 'error' THEN coalesce(a.pixels, a.eps, 9e999) ELSE 0 END)
-        AS searched
-    FROM outcomes JOIN attacks a ON a.id = attack WHERE a.id IN ({attacks}) GROUP BY sample
-    HAVING count(*) = {count}
-) o ON o.sample = s.id
-LEFT JOIN (SELECT sample, min({norm}) AS smallest FROM examples WHERE {counted} GROUP BY 1) e
-    ON e.sample = s.id
-WHERE ?1 IS NULL OR s.label IS NOT ?1
-"""
-_ON_TARGET = "(sample, prediction) IN (SELECT sample, target FROM outcomes WHERE attack IN ({}))"
-_TARGET = "SELECT target FROM outcomes WHERE attack = ? AND target IS NOT NULL LIMIT 1"
 
 
 @dataclass(frozen=True)
@@ -65,14 +49,14 @@ class Reach:
 
 def reaches(run: RunReader) -> dict[tuple[Target, Norm], Reach]:
     """For each target and norm that an attack of the run works in, the untargeted ones first."""
-    groups: dict[Target, dict[int, AttackRecord]] = defaultdict(dict, {None: {}})
-    for number, attack in enumerate(run.attacks, start=1):
-        groups[_target_of(run, number, attack)][number] = attack
+    groups: dict[Target, list[AttackRecord]] = defaultdict(list, {None: []})
+    for attack in run.attacks:
+        groups[target_of(run, attack)].append(attack)
     return {
-        (target, norm): _reach(run, norm, target, own)
+        (target, norm): _reach(run, target, own)
         for target, attacks in groups.items()
         for norm in get_args(Norm)
-        if (own := {number: a for number, a in attacks.items() if a.norm == norm})
+        if (own := [attack for attack in attacks if attack.norm == norm])
     }
 
 
@@ -100,30 +84,28 @@ def change_in_words(budget: ThreatModel, target: str | None) -> str:
     return f"{budget}, targeted at {'a random class' if target == 'random' else target}"
 
 
-def _target_of(run: RunReader, number: int, attack: AttackRecord) -> Target:
+def target_of(run: RunReader, attack: AttackRecord) -> Target:
     """`target=all` tries every wrong class, so it is as thorough as no target."""
     if attack.target in (None, "all"):
         return None
     if attack.target == "random":
         return "random"
-    return next((target for (target,) in run.rows(_TARGET, number)), attack.target)
+    index = queries.target_class(run, attack)
+    return attack.target if index is None else index
 
 
-def _reach(run: RunReader, norm: Norm, target: Target, attacks: dict[int, AttackRecord]) -> Reach:
-    numbers = ", ".join(map(str, attacks))
-    counted = "1" if target is None else _ON_TARGET.format(numbers)
-    query = _REACH.format(attacks=numbers, count=len(attacks), norm=norm, counted=counted)
-    rows = list(run.rows(query, target if isinstance(target, int) else None))
+def _reach(run: RunReader, target: Target, attacks: list[AttackRecord]) -> Reach:
+    rows = queries.smallest_examples(run, attacks, target)
     samples, smallest, searched = np.array(rows, float).reshape(-1, 3).T
-    budgets = [attack.threat_model for attack in attacks.values()]
-    limits = _limits(run, norm, budgets, smallest)
+    budgets = [attack.threat_model for attack in attacks]
+    limits = _limits(run, attacks[0].norm, budgets, smallest)
     return Reach(budgets, samples.astype(np.int64), smallest, searched, limits)
 
 
 def _limits(
     run: RunReader, norm: Norm, budgets: list[ThreatModel], smallest: Floats
 ) -> list[float]:
-    """Those that were asked for; after a search for the smallest change, those that it found."""
+    """Those that were asked for; after a search for the smallest, those that it found."""
     limits = {budget.limit for budget in budgets if budget.limit is not None}
     found = sorted({size for size in smallest.tolist() if 0 < size < math.inf})
     if threat_model(norm, None) not in budgets:
@@ -132,9 +114,7 @@ def _limits(
         return sorted(limits | {1, *map(int, found)})
     if norm == "linf":
         # Larger examples, such as a pixel attack's, would only stretch the curve.
-        [(largest,)] = run.rows(
-            "SELECT max(linf) FROM examples JOIN attacks a ON a.id = attack WHERE a.norm = 'linf'"
-        )
-        return sorted(limits | {1 / 255, *(size for size in found if size <= (largest or 0))})
+        largest = queries.largest_example(run, norm)
+        return sorted(limits | {1 / 255, *(size for size in found if size <= largest)})
     first, last = (bisect_left(_ROUND_LENGTHS, (found or [0.5])[end]) for end in (0, -1))
     return sorted(limits | set(_ROUND_LENGTHS[first : last + 1]))

@@ -11,15 +11,17 @@ import numpy as np
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.threat import Norm, ThreatModel, threat_model, threat_model_for_eps
-from pixelaudit.metrics.accuracy import Target, change_in_words, is_among, reaches, target_name
+from pixelaudit.metrics.accuracy import (
+    Target,
+    change_in_words,
+    is_among,
+    reaches,
+    target_name,
+    target_of,
+)
 from pixelaudit.metrics.rates import Rate
-from pixelaudit.store import RunReader
+from pixelaudit.store import RunReader, queries
 
-_FAILED = "SELECT DISTINCT sample FROM outcomes WHERE status = 'error'"
-_NAMED_TARGET = """
-SELECT o.target FROM outcomes o JOIN attacks a ON a.id = attack
-WHERE a.target = ? AND o.target IS NOT NULL LIMIT 1
-"""
 _NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
 _TARGET = re.compile(r"(?:^|,)\s*target\s*=([^:,]+)(?:,|(?=:))", re.IGNORECASE)
 _FORM = re.compile(
@@ -79,7 +81,7 @@ class Threshold:
         wanted = f"{float(100 * self.share):.10g}%"
         if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
-        target, failed = self._target_in(run), [sample for (sample,) in run.rows(_FAILED)]
+        target, failed = self._target_in(run), queries.failed_samples(run)
         rates = {
             threat_model(norm, limit): Rate(
                 len(np.setdiff1d(reach.verdicts(limit)[0], failed)),
@@ -115,6 +117,7 @@ class Threshold:
     def _target_in(self, run: RunReader) -> Target:
         if self.target in (None, "random"):
             return self.target
-        for (target,) in run.rows(_NAMED_TARGET, self.target):
-            return int(target)
+        for attack in run.attacks:
+            if attack.target == self.target and isinstance(index := target_of(run, attack), int):
+                return index
         return Classes(run.info.classes, tuple(run.info.class_names)).index(str(self.target))

@@ -2,23 +2,26 @@
 
 from dataclasses import asdict, dataclass
 from statistics import median
-from typing import Any
+from typing import Any, get_args
 
-from pixelaudit.core.outcome import LESS_CONFIDENT, NO_GRADIENT, NO_RESPONSE, OWN_TARGET, Status
+from pixelaudit.core.outcome import Status, StopReason
+from pixelaudit.core.text import counted
 from pixelaudit.core.threat import Norm, ThreatModel
 from pixelaudit.metrics.accuracy import accuracy_curves, target_name
 from pixelaudit.metrics.masking import masking_findings
 from pixelaudit.metrics.rates import Rate
-from pixelaudit.store import AttackRecord, RunInfo, RunReader
+from pixelaudit.store import AttackRecord, RunInfo, RunReader, queries
 
+# Each goes on from "The search pixel:pixels=1", and takes a number of images.
 _REASON_NOTES = {
-    OWN_TARGET: "skipped {} of the images: their true class is the target.",
-    "gave up": "left {} of the images early, as far from fooled; give_up=false goes on.",
-    NO_RESPONSE: "never saw the scores of {} of the images move, so it searched blindly.",
-    LESS_CONFIDENT: "fooled {} of the images with less than the confidence asked for.",
-    NO_GRADIENT: "met a zero or NaN gradient on {} of the images. They are errors, not robust; "
-    "if the model's probabilities saturate, have it return logits.",
-    "budget": "ran out of queries on {} of the images, so fewer pixels may do.",
+    StopReason.OWN_TARGET: "skipped {}, because the target is their true class.",
+    StopReason.GAVE_UP: "stopped early on {}, because its best attempt was far from changing the "
+    "answer. With give_up=false it uses all of its queries.",
+    StopReason.NO_RESPONSE: "never saw the scores of {} move, so it had nothing to guide it.",
+    StopReason.LESS_CONFIDENT: "fooled {} with less than the confidence asked for.",
+    StopReason.NO_GRADIENT: "met a zero or NaN gradient on {}. They count as errors, and not as "
+    "robust. If the model's probabilities saturate, have it return logits.",
+    StopReason.BUDGET: "ran out of queries on {}, so a smaller perturbation may exist.",
 }
 
 
@@ -44,7 +47,7 @@ class AttackSummary:
         return {
             "attack": self.attack.text,
             "norm": self.attack.norm,
-            "eps": self.attack.eps,
+            "eps": None if self.attack.norm == "pixels" else self.attack.threat_model.limit,
             "evaluator": self.attack.evaluator,
             "query_budget": self.attack.queries,
             **self.statuses,
@@ -125,18 +128,15 @@ class Summary:
         }
 
 
-def summarise(run: RunReader) -> Summary:
-    with run.snapshot() as still:
-        return _summary(still)
+def summarise(stored: RunReader) -> Summary:
+    with stored.snapshot() as run:
+        return _summary(run)
 
 
 def _summary(run: RunReader) -> Summary:
-    [(images, judged, right)] = run.rows(
-        "SELECT count(*), count(prediction), total(prediction = label) FROM samples"
-    )
-    [(errors,)] = run.rows("SELECT count(DISTINCT sample) FROM outcomes WHERE status = 'error'")
-    clean = Rate(int(right), judged)
-    attacks = [_attack(run, number, record) for number, record in enumerate(run.attacks, start=1)]
+    images, answered, right = queries.clean_counts(run)
+    errors, clean = len(queries.failed_samples(run)), Rate(right, answered)
+    attacks = [_attack(run, record) for record in run.attacks]
     notes = [*run.info.notes, *_findings(run.info, attacks)]
     if run.info.is_partial:
         done = sum(sum(attack.statuses.values()) for attack in attacks)
@@ -152,36 +152,16 @@ def _summary(run: RunReader) -> Summary:
     return Summary(run.info, images, errors, clean, curves[None], attacks, notes, targeted)
 
 
-def _attack(run: RunReader, number: int, record: AttackRecord) -> AttackSummary:
-    def tally(table: str, column: str) -> dict[Any, int]:
-        query = f"SELECT {column}, count(*) FROM {table} WHERE attack = ? GROUP BY 1"
-        return dict(run.rows(query, number))
-
-    [(queries, gradients)] = run.rows(
-        "SELECT avg(queries), avg(gradients) FROM outcomes"
-        " WHERE attack = ? AND status IN ('fooled', 'not_found')",
-        number,
+def _attack(run: RunReader, attack: AttackRecord) -> AttackSummary:
+    statuses = {status.value: 0 for status in Status} | queries.tally(run, attack, "status")
+    norms = (queries.example_norms(run, attack, norm) for norm in get_args(Norm))
+    pixels, linf, l2 = (median(sizes) if sizes else None for sizes in norms)
+    by_class, reasons = (
+        queries.tally(run, attack, "prediction"),
+        queries.tally(run, attack, "reason"),
     )
-    best = list(
-        run.rows("SELECT pixels, linf, l2 FROM examples WHERE attack = ? AND rank = 0", number)
-    )
-    pixels, linf, l2 = map(_median, zip(*best, strict=True)) if best else (None,) * 3
-    return AttackSummary(
-        record,
-        statuses={status.value: 0 for status in Status} | tally("outcomes", "status"),
-        mean_queries=queries or 0.0,
-        mean_gradients=gradients or 0.0,
-        median_pixels=pixels,
-        median_linf=linf,
-        median_l2=l2,
-        examples_by_class=tally("examples", "prediction"),
-        reasons=tally("outcomes", "reason"),
-    )
-
-
-def _median(sizes: tuple[float | None, ...]) -> float | None:
-    known = [size for size in sizes if size is not None]
-    return median(known) if known else None
+    costs = queries.mean_costs(run, attack)
+    return AttackSummary(attack, statuses, *costs, pixels, linf, l2, by_class, reasons)
 
 
 def _findings(info: RunInfo, attacks: list[AttackSummary]) -> list[str]:
@@ -190,10 +170,16 @@ def _findings(info: RunInfo, attacks: list[AttackSummary]) -> list[str]:
         notes.append("No labels were given, so the model's own predictions stand in for them.")
     for summary in attacks:
         attack, reasons = summary.attack, summary.reasons
+        # Running out of queries is the usual end of a search for a fixed number of pixels.
+        is_usual = attack.norm == "pixels" and attack.threat_model.limit is not None
         for reason, note in _REASON_NOTES.items():
-            if reason in reasons and (reason != "budget" or attack.pixels is None):
-                notes.append(f"{attack.text} {note.format(reasons[reason])}")
+            if reason in reasons and not (reason == StopReason.BUDGET and is_usual):
+                images = counted(reasons[reason], "image")
+                notes.append(f"The search {attack.text} {note.format(images)}")
         if attack.target == "all" and summary.success.total:
             reached = sum(summary.examples_by_class.values()) / summary.success.total
-            notes.append(f"{attack.text} reached {reached:.1f} wrong classes an image, on average.")
+            notes.append(
+                f"The search {attack.text} reached {reached:.1f} wrong classes an image, "
+                "on average."
+            )
     return notes

@@ -13,12 +13,11 @@ from matplotlib.figure import Figure
 
 from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import InputError, require_choice
-from pixelaudit.core.files import write_json
+from pixelaudit.core.files import filling, write_json
 from pixelaudit.models import Model, load_model
 from pixelaudit.report.figures import as_svg
 from pixelaudit.report.pages import write_page
 from pixelaudit.report.tables import Grid, as_text
-from pixelaudit.store import filling
 
 Size = Literal["default", "full", "tiny"]
 _CELLS = "Each of our figures has its 95% interval and its sample size in brackets."

@@ -25,7 +25,7 @@ from pixelaudit.report.repeat import repeating
 from pixelaudit.report.tables import Grid
 from pixelaudit.report.text import accuracy_rows
 from pixelaudit.report.transfer import transfer_grids, transfer_notes
-from pixelaudit.store import RunReader
+from pixelaudit.store import RunReader, queries
 
 _LISTED_ERRORS = 100
 
@@ -34,7 +34,6 @@ def write_report(run: RunReader, path: Path) -> None:
     """`run` is a snapshot."""
     summary = summarise(run)
     script = (files("pixelaudit.report") / "templates/gallery.js").read_text(encoding="utf-8")
-    [(examples,)] = run.rows("SELECT count(*) FROM examples")
     write_page(
         "report.html.jinja",
         path,
@@ -46,7 +45,7 @@ def write_report(run: RunReader, path: Path) -> None:
         plots=[(p.title, p.caption, as_svg(p.figure)) for p in plots_of(run, summary).values()],
         sections=dict(_sections(run)),
         cards=list(cards_of(run)),
-        examples=examples,
+        examples=queries.count_examples(run),
         errors=run.errors(_LISTED_ERRORS),
         command=repeating(run),
         script=Markup(script),

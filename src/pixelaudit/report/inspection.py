@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from pixelaudit.core.text import counted
 from pixelaudit.metrics.pixels import SIDES
 from pixelaudit.report.tables import Grid, number
-from pixelaudit.report.wording import counted
 from pixelaudit.store import RunReader
 
 INSPECTIONS = "inspections"

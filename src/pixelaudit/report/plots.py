@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -10,18 +11,20 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from pixelaudit.core.outcome import SMALLER_BUDGET
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.outcome import StopReason
+from pixelaudit.core.text import counted
 from pixelaudit.core.threat import NORM_NAMES, Norm, ThreatModel
-from pixelaudit.metrics import breakdown
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.metrics.summary import AttackSummary, Summary
 from pixelaudit.report.figures import COLOURS, draw_pairs, new_figure, short, styled
-from pixelaudit.report.wording import counted
-from pixelaudit.store import RunReader
+from pixelaudit.store import RunReader, queries
 
 _AXES = {"pixels": "pixels changed", "linf": "L-inf, in grey levels", "l2": "L2"}
 _SEARCHES_ON = re.compile("target=all|stop=never|stop=confidence")
 _ALL_SPENT = "All that each image cost: these attacks search on after their first success."
 _MOST_CLASSES, _MOST_LINES, _MOST_MARKERS, _MOST_CELLS = 10, 6, 12, 32
+_MOST_EXAMPLES, _MOST_VALUES = 2000, 30_000_000
 
 
 class Plot(NamedTuple):
@@ -68,14 +71,14 @@ def _queries(run: RunReader, summary: Summary) -> Plot | None:
         """Not so if it searches on after one, or takes over a smaller budget's examples."""
         attack = own.attack
         searches_on = attack.threat_model.limit is None or _SEARCHES_ON.search(attack.text)
-        return not searches_on and SMALLER_BUDGET not in own.reasons
+        return not searches_on and StopReason.SMALLER_BUDGET not in own.reasons
 
     fooling = [attack for attack in summary.attacks if attack.success.count]
     plain = list(filter(shows_first_success, fooling))
     if not (shown := (plain or fooling)[:_MOST_LINES]):
         return None
     figure, axes = new_figure(height=3.6)
-    costs = [breakdown.costs_of_success(run, attack.attack.text) for attack in shown]
+    costs = [queries.costs_of_success(run, attack.attack) for attack in shown]
     for attack, cost in zip(shown, costs, strict=True):
         steps = np.geomspace(1, max(attack.attack.queries, cost[-1], 1), 150)
         success = np.searchsorted(cost, steps * (1 + 1e-9)) / attack.success.total
@@ -91,7 +94,7 @@ def _queries(run: RunReader, summary: Summary) -> Plot | None:
 
 
 def _class_pairs(run: RunReader, budget: ThreatModel) -> Plot | None:
-    if not (pairs := breakdown.class_pairs(run, budget)):
+    if not (pairs := queries.class_pairs(run, budget)):
         return None
     rows = columns = list(range(run.info.classes))
     caption = f"Images fooled within {budget}."
@@ -115,7 +118,7 @@ def _most_involved(pairs: Counter[tuple[int, int]]) -> tuple[list[int], list[int
 
 
 def _weakest(run: RunReader, budget: ThreatModel) -> Plot | None:
-    rates = breakdown.class_weakness(run, budget)
+    rates = {label: Rate(*counts) for label, *counts in queries.fooled_by_class(run, budget)}
     if not any(rate.count for rate in rates.values()):
         return None
     # By the interval's lower end, so that one image of one does not lead.
@@ -137,10 +140,16 @@ def _weakest(run: RunReader, budget: ThreatModel) -> Plot | None:
 
 
 def _winning_pixels(run: RunReader) -> Plot | None:
-    places, images = breakdown.winning_pixels(run)
+    """Each image adds one in all. A large run is sampled at equal steps."""
+    height, width, channels = run.info.size
+    examples, places, images = queries.sparsest_examples(run), np.zeros((height, width)), 0
+    most = min(_MOST_EXAMPLES, _MOST_VALUES // (height * width * channels) + 1)
+    for clean, changed, pixels in examples[:: len(examples) // most + 1]:
+        with suppress(InputError):  # a picture was deleted
+            places += (run.picture(clean) != run.picture(changed)).any(axis=2) / pixels
+            images += 1
     if not images:
         return None
-    height, width = places.shape
     cell = -(-max(height, width) // _MOST_CELLS)
     for axis in (0, 1):
         places = np.add.reduceat(places, range(0, places.shape[axis], cell), axis)

@@ -2,12 +2,13 @@
 
 from itertools import groupby
 
+from pixelaudit.core.text import counted
 from pixelaudit.core.threat import ThreatModel
 from pixelaudit.metrics.accuracy import change_in_words
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.metrics.summary import Summary
 from pixelaudit.report.tables import Grid, as_text
-from pixelaudit.report.wording import cautions, counted, effort, typical_change
+from pixelaudit.report.wording import cautions, effort, typical_change
 
 _MOST_BUDGETS = 8
 

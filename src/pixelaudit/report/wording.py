@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from pixelaudit.core.outcome import Outcome
+from pixelaudit.core.text import counted
 from pixelaudit.core.threat import threat_model
 from pixelaudit.metrics.accuracy import change_in_words
 from pixelaudit.metrics.summary import AttackSummary, Summary
@@ -18,10 +19,6 @@ def cautions(summary: Summary) -> Iterator[str]:
             "nothing about other wrong answers."
         )
     yield "Not found is not robust: a longer search may fool more. Intervals are 95%."
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:,.10g} {noun}{'' if number == 1 else 's'}"
 
 
 def answer(summary: Summary) -> Iterator[tuple[str, str, str]]:

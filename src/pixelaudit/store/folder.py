@@ -1,6 +1,5 @@
-"""Which folders may be written to, and by whom."""
+"""Which folders a run may be written to, and by whom."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,21 +7,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from pixelaudit.core.errors import InputError
-from pixelaudit.core.files import require_writable
-from pixelaudit.store.schema import DATABASE
+from pixelaudit.core.files import DATABASE, refuse_used_folder
 
 
 def holds_run(folder: Path) -> bool:
     return (folder / DATABASE).exists()
-
-
-def refuse_used_folder(folder: Path) -> None:
-    """Hidden files do not count: a killed run may have left its lock."""
-    if holds_run(folder):
-        raise InputError(f"{folder} holds a run, which is never overwritten: choose another --out")
-    if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
-        raise InputError(f"{folder} exists and is not an empty folder: choose another --out")
-    require_writable(folder)
 
 
 def require_room_for_run(folder: Path) -> None:
@@ -51,15 +40,3 @@ def sole_writer(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
-
-
-@contextmanager
-def filling(folder: str | os.PathLike[str]) -> Iterator[Path]:
-    """A new or empty folder to write into."""
-    path = Path(folder).expanduser()
-    refuse_used_folder(path)
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        yield path
-    except OSError as error:
-        raise InputError(f"cannot write to {path}: {error.strerror}") from error

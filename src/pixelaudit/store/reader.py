@@ -12,21 +12,26 @@ from typing import Any, TypeVar
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.files import DATABASE, write_json
 from pixelaudit.core.outcome import Example, Outcome, Sample, Status
+from pixelaudit.core.png import read_png
 from pixelaudit.core.threat import Norms
-from pixelaudit.store.migrations import migrated
-from pixelaudit.store.png import read_png
-from pixelaudit.store.schema import DATABASE, FORMAT_VERSION, AttackRecord, RunInfo
+from pixelaudit.store.migrations import migrated_copy
+from pixelaudit.store.schema import FORMAT_VERSION, AttackRecord, ExampleRecord, RunInfo
 
 Revived = TypeVar("Revived")
 
 _OUTCOMES = """
 SELECT s.*, a.text, o.status, o.queries, o.gradients, o.target, o.margin, o.reason, o.history,
-    e.prediction, e.confidence, e.pixels, e.linf, e.l2, e.path, e.clean_path
+    o.details, e.prediction, e.confidence, e.pixels, e.linf, e.l2, e.path, e.clean_path, e.details
 FROM outcomes o JOIN samples s ON s.id = o.sample JOIN attacks a ON a.id = o.attack
     LEFT JOIN examples e USING (attack, sample)
 WHERE {}
 ORDER BY o.attack, o.sample, e.rank
+"""
+_EXAMPLES = """
+SELECT sample, label, digest, e.prediction, e.confidence, path, clean_path
+FROM examples e JOIN samples s ON s.id = sample JOIN attacks a ON a.id = attack
 """
 
 
@@ -44,23 +49,27 @@ class RunReader:
         if version < FORMAT_VERSION:
             self._read_info()
             with self._database() as stored:
-                self._migrated = migrated(stored, version, self.picture)
+                self._migrated = migrated_copy(stored, self.picture)
             weakref.finalize(self, self._migrated.close)
         self._read_heading()
 
     def _read_info(self) -> None:
         rows = list(self.rows("SELECT * FROM info"))
-        try:
+        with self._parsing():
             self.info = RunInfo(**{key: json.loads(text) for key, text in rows})
-        except (TypeError, ValueError) as error:
-            raise InputError(f"cannot read {self.folder / DATABASE} ({one_line(error)})") from error
 
     def _read_heading(self) -> None:
         self._read_info()
-        self.attacks = [
-            AttackRecord(*row[1:8], uses_gradients=bool(row[8]))  # type: ignore[misc]
-            for row in self.rows("SELECT * FROM attacks")
-        ]
+        rows = list(self.rows("SELECT * FROM attacks"))
+        with self._parsing():
+            self.attacks = [AttackRecord.from_row(*row[1:]) for row in rows]
+
+    @contextmanager
+    def _parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, ValueError, KeyError) as error:
+            raise InputError(f"cannot read {self.folder / DATABASE} ({one_line(error)})") from error
 
     @contextmanager
     def snapshot(self) -> Iterator["RunReader"]:
@@ -77,6 +86,7 @@ class RunReader:
             yield still
 
     def rows(self, query: str, *parameters: Any) -> Iterator[tuple[Any, ...]]:
+        """For the store's own modules: no SQL is written outside it."""
         with self._database() as db:
             yield from db.execute(query, parameters)
 
@@ -104,20 +114,42 @@ class RunReader:
         tests = {"a.text = ?": attack, "s.id = ?": index, "e.rank = ?": rank}
         wanted = {test: value for test, value in tests.items() if value is not None}
         query = _OUTCOMES.format(" AND ".join(wanted) or "1")
-        for head, rows in groupby(self.rows(query, *wanted.values()), key=lambda row: row[:-7]):
-            text, status, queries, gradients, target, margin, reason, history = head[6:]
+        for head, rows in groupby(self.rows(query, *wanted.values()), key=lambda row: row[:-8]):
+            text, status, *figures, history, details = head[7:]
+            examples = tuple(self._example(*row[-8:]) for row in rows if row[-1] is not None)
+            with self._parsing():  # a later version may have more statuses
+                status, history = Status(status), tuple(json.loads(history))
+            queries, gradients, target, margin, reason = figures
             yield Outcome(
-                Sample(*head[:6]),
-                text,
-                Status(status),
-                queries,
-                gradients,
-                target,
-                margin,
-                reason,
-                examples=tuple(self._example(row[-7:]) for row in rows if row[-1] is not None),
-                history=tuple(json.loads(history)),
-            )
+                _sample(*head[:7]), text, status, queries, gradients, target, margin, reason,
+                examples, history, json.loads(details),
+            )  # fmt: skip
+
+    def samples(self) -> Iterator[Sample]:
+        """The images that the model has answered, in input order."""
+        rows = self.rows("SELECT * FROM samples WHERE digest IS NOT NULL ORDER BY id")
+        return (_sample(*row) for row in rows)
+
+    def examples(self, attack: str, *, every_target: bool = False) -> list[ExampleRecord]:
+        """In input order: the first of each image, or with `every_target` all."""
+        query = f"{_EXAMPLES} WHERE text = ? AND (? OR rank = 0) ORDER BY sample, rank"
+        return [ExampleRecord(*row) for row in self.rows(query, attack, every_target)]
+
+    def most_confident_examples(self, limit: int) -> list[ExampleRecord]:
+        rows = self.rows(f"{_EXAMPLES} ORDER BY e.confidence DESC LIMIT ?", limit)
+        return [ExampleRecord(*row) for row in rows]
+
+    def kept_pictures(self) -> dict[int, str]:
+        """The paths of the run's random sample of clean images, by image."""
+        return dict(self.rows("SELECT * FROM pictures"))
+
+    def some_clean_images(self, limit: int) -> list[Pixels]:
+        query = "SELECT path FROM pictures UNION SELECT clean_path FROM examples LIMIT ?"
+        return [self.picture(path) for (path,) in list(self.rows(query, limit))]
+
+    def count_outcomes(self, status: Status) -> int:
+        [(count,)] = self.rows("SELECT count(*) FROM outcomes WHERE status = ?", status.value)
+        return int(count)
 
     def samples_of(self, attack: str) -> list[int]:
         """The images that have an outcome of it."""
@@ -129,7 +161,7 @@ class RunReader:
         texts = [record.text for record in self.attacks]
         return [str(name)] if str(name) in texts else [t for t in texts if t.split(":")[0] == name]
 
-    def errors(self, limit: int) -> list[tuple[Any, ...]]:
+    def errors(self, limit: int) -> list[tuple[str, str]]:
         """The names of the first images that ended in an error, each with the reason."""
         query = (
             "SELECT name, reason FROM outcomes JOIN samples ON id = sample"
@@ -152,6 +184,14 @@ class RunReader:
         except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
             raise InputError(f"cannot read {path} ({one_line(error)}): delete it") from error
 
+    def save_extra(self, name: str, content: Any) -> list[str]:
+        """A folder that cannot be written to gives a note, not an error."""
+        try:
+            write_json(self.folder / f"{name}.json", content, indent=1)
+        except InputError as error:
+            return [f"These figures could not be kept: {error}."]
+        return []
+
     def picture(self, path: str) -> Pixels:
         try:
             pixels = read_png(self.file(path))
@@ -170,7 +210,12 @@ class RunReader:
         except InputError:
             return None
 
-    def _example(self, row: tuple[Any, ...]) -> Example:
-        prediction, confidence, *size, path, clean_path = row
+    def _example(self, prediction: int, confidence: float, *rest: Any) -> Example:
+        *norms, path, clean_path, details = rest
         pictures = self.picture(path), self.picture(clean_path)
-        return Example(prediction, confidence, Norms(*size), *pictures, path)
+        return Example(prediction, confidence, Norms(*norms), *pictures, path, json.loads(details))
+
+
+def _sample(*row: Any) -> Sample:
+    index, name, label, prediction, confidence, digest, details = row
+    return Sample(index, name, label, prediction, confidence, digest, json.loads(details))

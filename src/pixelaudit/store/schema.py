@@ -1,33 +1,41 @@
-"""The format of a run folder. Any change to it needs a new version and a migration."""
+"""The format of a run folder. A change to its tables needs a new version and a migration."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from pixelaudit.core.threat import Norm, ThreatModel, threat_model
 
-FORMAT_VERSION = 3
-DATABASE = "run.sqlite"
+FORMAT_VERSION = 4
 
-TABLES = """
-CREATE TABLE info (key TEXT PRIMARY KEY, json TEXT NOT NULL);
+Access = Literal["gradients", "scores", "labels"]
+
+# `threat_model`, `criterion` and `details` are JSON objects, and `status` is any text, so new keys
+# and statuses need no new version.
+ATTACKS_TABLE = """
 CREATE TABLE attacks (
     id INTEGER PRIMARY KEY,
     text TEXT NOT NULL UNIQUE,
-    pixels INTEGER,
-    target TEXT,
+    threat_model TEXT NOT NULL,
+    criterion TEXT NOT NULL,
+    access TEXT NOT NULL,
     queries INTEGER NOT NULL,
-    evaluator TEXT NOT NULL,
-    norm TEXT NOT NULL,
-    eps REAL,
-    uses_gradients INTEGER NOT NULL
+    evaluator TEXT NOT NULL
 );
+"""
+DETAILS = "details TEXT NOT NULL DEFAULT '{}'"
+TABLES = f"""
+CREATE TABLE info (key TEXT PRIMARY KEY, json TEXT NOT NULL);
+{ATTACKS_TABLE}
 CREATE TABLE samples (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL,
     label INTEGER,
     prediction INTEGER,
     confidence REAL,
-    digest TEXT
+    digest TEXT,
+    {DETAILS}
 );
 CREATE TABLE pictures (sample INTEGER PRIMARY KEY, path TEXT NOT NULL);
 CREATE TABLE outcomes (
@@ -40,6 +48,7 @@ CREATE TABLE outcomes (
     margin REAL,
     reason TEXT NOT NULL,
     history TEXT NOT NULL,
+    {DETAILS},
     PRIMARY KEY (attack, sample)
 );
 CREATE TABLE examples (
@@ -53,6 +62,7 @@ CREATE TABLE examples (
     clean_path TEXT NOT NULL,
     linf REAL NOT NULL,
     l2 REAL NOT NULL,
+    {DETAILS},
     PRIMARY KEY (attack, sample, rank),
     FOREIGN KEY (attack, sample) REFERENCES outcomes
 );
@@ -62,22 +72,45 @@ CREATE TABLE examples (
 @dataclass(frozen=True)
 class AttackRecord:
     text: str
-    pixels: int | None  # None for a faint attack, or one that looks for the fewest
-    target: str | None
+    threat_model: ThreatModel
+    criterion: Mapping[str, Any]  # what counts as success
+    access: Access
     queries: int  # the cap for each image and target
     evaluator: str
-    norm: Norm
-    eps: float | None  # None for a pixel attack, or one that looks for the smallest
-    uses_gradients: bool
+
+    @property
+    def norm(self) -> Norm:
+        return self.threat_model.norm
+
+    @property
+    def target(self) -> str | None:
+        return self.criterion.get("target")
 
     @property
     def counts_gradients(self) -> bool:
         """Its cap is on gradient passes, and not on queries."""
-        return self.uses_gradients and self.norm != "pixels"
+        return self.access == "gradients" and self.norm != "pixels"
 
-    @property
-    def threat_model(self) -> ThreatModel:
-        return threat_model(self.norm, self.pixels if self.norm == "pixels" else self.eps)
+    def as_row(self) -> tuple[Any, ...]:
+        threat = json.dumps({"norm": self.norm, "limit": self.threat_model.limit})
+        criterion = json.dumps(dict(self.criterion))
+        return self.text, threat, criterion, self.access, self.queries, self.evaluator
+
+    @classmethod
+    def from_row(cls, text: str, threat: str, criterion: str, *rest: Any) -> "AttackRecord":
+        return cls(text, threat_model(**json.loads(threat)), json.loads(criterion), *rest)
+
+
+class ExampleRecord(NamedTuple):
+    """An example without its pictures, which `RunReader.picture` reads."""
+
+    sample: int
+    label: int
+    digest: str  # of the clean image
+    prediction: int
+    confidence: float
+    path: str
+    clean_path: str
 
 
 @dataclass(frozen=True)

@@ -5,18 +5,19 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, astuple
+from dataclasses import asdict
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
-from pixelaudit.core.files import replacing, slug
+from pixelaudit.core.files import DATABASE, replacing, slug
 from pixelaudit.core.outcome import Example, Outcome, Sample
+from pixelaudit.core.png import encode_png
 from pixelaudit.store import mending
-from pixelaudit.store.png import encode_png
-from pixelaudit.store.schema import DATABASE, FORMAT_VERSION, TABLES, AttackRecord, RunInfo
+from pixelaudit.store.migrations import migrate_resumable
+from pixelaudit.store.schema import FORMAT_VERSION, TABLES, AttackRecord, RunInfo
 
 _SECONDS_FOR_READERS = 60
 
@@ -47,13 +48,18 @@ class RunWriter:
     def begin(
         self, attacks: Sequence[AttackRecord], places: Mapping[int, int], **info: Any
     ) -> None:
-        """Takes on the attacks that are new, and moves each stored image to its present place."""
+        """Takes on the attacks that are new, and moves each stored image to its present place.
+
+        Call it once a resume is accepted: a run in format 3 is migrated in the same transaction.
+        """
         db = self._db
         with _writing(self._folder), db:
+            db.execute("BEGIN IMMEDIATE")
+            migrate_resumable(db)
             mending.forget_failures(db, self._folder)
             mending.renumber(db, places)
             for attack in attacks:
-                self._insert("attacks", None, *astuple(attack), or_ignore=True)
+                self._insert("attacks", None, *attack.as_row(), or_ignore=True)
             _set_info(db, info)
         with _writing(self._folder):
             self._attack_ids = dict(db.execute("SELECT text, id FROM attacks"))
@@ -66,7 +72,8 @@ class RunWriter:
         with _writing(self._folder), self._db:
             for outcome in outcomes:
                 sample = outcome.sample
-                self._insert("samples", *vars(sample).values(), or_ignore=True)
+                row = vars(sample) | {"details": json.dumps(dict(sample.details))}
+                self._insert("samples", *row.values(), or_ignore=True)
                 if sample.index in kept:
                     path = self._save_clean(sample, kept[sample.index])
                     self._insert("pictures", sample.index, path, or_ignore=True)
@@ -91,15 +98,19 @@ class RunWriter:
         self._insert(
             "outcomes", *key, outcome.status.value, outcome.queries, outcome.gradients,
             outcome.target, outcome.margin, outcome.reason, json.dumps(outcome.history),
+            json.dumps(dict(outcome.details)),
         )  # fmt: skip
         for rank, example in enumerate(outcome.examples):
             pixels, linf, l2 = example.size
-            facts = example.prediction, example.confidence, pixels
-            self._insert("examples", *key, rank, *facts, *self._save(outcome, example), linf, l2)
+            self._insert(
+                "examples", *key, rank, example.prediction, example.confidence, pixels,
+                *self._save(outcome, example), linf, l2, json.dumps(dict(example.details)),
+            )  # fmt: skip
 
     def _insert(self, table: str, *values: Any, or_ignore: bool = False) -> None:
         marks = ", ".join("?" * len(values))
-        self._db.execute(f"INSERT {'OR IGNORE' * or_ignore} INTO {table} VALUES ({marks})", values)
+        verb = "INSERT OR IGNORE" if or_ignore else "INSERT"
+        self._db.execute(f"{verb} INTO {table} VALUES ({marks})", values)
 
     def _save(self, outcome: Outcome, example: Example) -> tuple[str, str]:
         attack = f"{self._attack_ids[outcome.attack]}-{slug(outcome.attack)}"
@@ -149,5 +160,6 @@ def _set_info(db: sqlite3.Connection, values: Mapping[str, Any]) -> None:
 
 
 def _stem(sample: Sample) -> str:
-    has_name = sample.name != str(sample.index)
-    return f"{sample.index:05}" + f"-{slug(PurePosixPath(sample.name).stem)}" * has_name
+    if sample.name == str(sample.index):
+        return f"{sample.index:05}"
+    return f"{sample.index:05}-{slug(PurePosixPath(sample.name).stem)}"

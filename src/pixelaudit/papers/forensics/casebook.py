@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.files import replacing, slug, write_json
+from pixelaudit.core.png import encode_png, read_png
 from pixelaudit.papers.forensics.cases import Case
 from pixelaudit.papers.forensics.rows import Row
-from pixelaudit.store.png import encode_png, read_png
 
 
 class Casebook:

@@ -1,0 +1,198 @@
+"""Counts and selections over a whole run. SQLite makes them, so that large runs stay quick."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from pixelaudit.core.outcome import StopReason
+from pixelaudit.core.threat import Norm, ThreatModel
+from pixelaudit.store.reader import RunReader
+from pixelaudit.store.schema import AttackRecord
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# A status that this version does not know is no evidence of robustness.
+_IS_EVIDENCE = "status IN ('fooled', 'not_found', 'already_wrong', 'skipped')"
+# Each column's source, and its type. Pandas' own types keep whole numbers whole beside gaps.
+_COLUMNS = {
+    "attack": ("a.text", "string"),
+    "index": ("s.id", "int64"),
+    "name": ("s.name", "string"),
+    "label": ("s.label", "Int64"),
+    "clean_prediction": ("s.prediction", "Int64"),
+    "clean_confidence": ("s.confidence", "float64"),
+    "status": ("o.status", "string"),
+    "target": ("o.target", "Int64"),
+    "prediction": ("e.prediction", "Int64"),
+    "confidence": ("e.confidence", "float64"),
+    "pixels": ("e.pixels", "Int64"),
+    "linf": ("e.linf", "float64"),
+    "l2": ("e.l2", "float64"),
+    "queries": ("o.queries", "int64"),
+    "gradients": ("o.gradients", "int64"),
+    "margin": ("o.margin", "float64"),
+    "reason": ("o.reason", "string"),
+    "path": ("e.path", "string"),
+    "reached": (
+        "(SELECT json_group_array(prediction) FROM examples WHERE (attack, sample) = (a.id, s.id))",
+        "object",
+    ),
+}
+
+
+def outcome_frame(run: RunReader) -> "pd.DataFrame":
+    import pandas as pd
+
+    rows = run.rows(
+        f"SELECT {', '.join(source for source, _ in _COLUMNS.values())} FROM outcomes o"
+        " JOIN samples s ON s.id = o.sample JOIN attacks a ON a.id = o.attack"
+        " LEFT JOIN examples e ON (e.attack, e.sample, e.rank) = (o.attack, o.sample, 0)"
+        " ORDER BY o.attack, o.sample"
+    )
+    frame = pd.DataFrame(list(rows), columns=list(_COLUMNS))
+    frame["reached"] = [tuple(sorted(json.loads(text))) for text in frame["reached"]]
+    return frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
+
+
+def clean_counts(run: RunReader) -> tuple[int, int, int]:
+    """The images that are finished, those that the model answered, and those that it got right."""
+    [(images, answered, right)] = run.rows(
+        "SELECT count(*), count(prediction), total(prediction = label) FROM samples"
+    )
+    return images, answered, int(right)
+
+
+def failed_samples(run: RunReader) -> list[int]:
+    return [s for (s,) in run.rows("SELECT DISTINCT sample FROM outcomes WHERE status = 'error'")]
+
+
+def count_examples(run: RunReader) -> int:
+    return int(next(run.rows("SELECT count(*) FROM examples"))[0])
+
+
+def tally(
+    run: RunReader, attack: AttackRecord, by: Literal["status", "reason", "prediction"]
+) -> dict[Any, int]:
+    """Of its outcomes, or by prediction of its examples."""
+    table = "examples" if by == "prediction" else "outcomes"
+    return dict(
+        run.rows(f"SELECT {by}, count(*) FROM {table} WHERE {_of(run, [attack])} GROUP BY 1")
+    )
+
+
+def mean_costs(run: RunReader, attack: AttackRecord) -> tuple[float, float]:
+    """Queries and gradient passes, over the images attacked."""
+    [(queries, gradients)] = run.rows(
+        "SELECT avg(queries), avg(gradients) FROM outcomes"
+        f" WHERE {_of(run, [attack])} AND status IN ('fooled', 'not_found')"
+    )
+    return queries or 0.0, gradients or 0.0
+
+
+def costs_of_success(run: RunReader, attack: AttackRecord) -> list[int]:
+    """Each fooled image's queries and gradient passes together, in rising order."""
+    query = f"SELECT queries + gradients FROM outcomes WHERE {_of(run, [attack])}"
+    return [cost for (cost,) in run.rows(f"{query} AND status = 'fooled' ORDER BY 1")]
+
+
+def example_norms(run: RunReader, attack: AttackRecord, norm: Norm) -> list[float]:
+    """Of each fooled image's first example. A run in format 1 that lost its pictures lacks some."""
+    query = f"SELECT {norm} FROM examples WHERE {_of(run, [attack])} AND rank = 0"
+    return [size for (size,) in run.rows(query) if size is not None]
+
+
+def largest_example(run: RunReader, norm: Norm) -> float:
+    """Among those of the attacks in that norm."""
+    [(largest,)] = run.rows(f"SELECT max({norm}) FROM examples WHERE {_in_norm(run, norm)}")
+    return largest or 0
+
+
+def target_class(run: RunReader, attack: AttackRecord) -> int | None:
+    """That of an attack with one target, once it has an outcome."""
+    query = f"SELECT target FROM outcomes WHERE {_of(run, [attack])} AND target IS NOT NULL LIMIT 1"
+    return next((target for (target,) in run.rows(query)), None)
+
+
+def fooled_samples(
+    run: RunReader, attacks: Iterable[AttackRecord], within: ThreatModel
+) -> set[int]:
+    query = f"SELECT sample FROM examples WHERE {_of(run, attacks)} AND {within.norm} <= ?"
+    return {sample for (sample,) in run.rows(query, within.limit or math.inf)}
+
+
+def smallest_examples(
+    run: RunReader, attacks: Sequence[AttackRecord], target: int | str | None
+) -> list[tuple[int, float, float]]:
+    """Each image, with its smallest example in the attacks' norm and the largest limit searched.
+
+    It is 0 for an image that is wrong when clean, and infinite without an example. Only images
+    that have had all of the attacks are here: in a partial run, the fooled ones finish first.
+    """
+    own = _of(run, attacks)
+    on_target = f"(sample, prediction) IN (SELECT sample, target FROM outcomes WHERE {own})"
+    limits = [attack.threat_model.limit or math.inf for attack in attacks]
+    query = f"""
+    SELECT s.id, CASE WHEN s.prediction != s.label THEN 0 ELSE coalesce(smallest, 9e999) END, reach
+    FROM samples s JOIN (
+        SELECT sample, max(CASE WHEN NOT {_IS_EVIDENCE} THEN 0
+            {" ".join(f"WHEN {_of(run, [attack])} THEN ?" for attack in attacks)} END) AS reach
+        FROM outcomes WHERE {own} GROUP BY sample HAVING count(*) = {len(attacks)}
+    ) o ON o.sample = s.id LEFT JOIN (
+        SELECT sample, min({attacks[0].norm}) AS smallest FROM examples
+        WHERE {"1" if target is None else on_target} GROUP BY 1
+    ) e ON e.sample = s.id WHERE s.label IS NOT ?
+    """
+    return list(run.rows(query, *limits, target if isinstance(target, int) else -1))
+
+
+def fooled_by_class(run: RunReader, within: ThreatModel) -> list[tuple[int, int, int]]:
+    """Each class, with how many of its right images were fooled, and how many were searched."""
+    query = f"""
+    SELECT label, sum(id IN (SELECT sample FROM examples WHERE {within.norm} <= ?)), count(*)
+    FROM samples WHERE prediction = label AND id IN (
+        SELECT sample FROM outcomes WHERE {_in_norm(run, within.norm)} AND {_IS_EVIDENCE}
+    ) GROUP BY label
+    """
+    return list(run.rows(query, within.limit))
+
+
+def class_pairs(run: RunReader, within: ThreatModel) -> Counter[tuple[int, int]]:
+    """How many images of each class were taken for each other."""
+    query = f"""
+    SELECT label, e.prediction, count(DISTINCT sample) FROM examples e JOIN samples ON id = sample
+    WHERE {within.norm} <= ? GROUP BY 1, 2
+    """
+    return Counter({(label, other): n for label, other, n in run.rows(query, within.limit)})
+
+
+def sparsest_examples(run: RunReader) -> list[tuple[str, str, int]]:
+    """For each image that a pixel attack fooled: both paths, and the fewest pixels that did it."""
+    query = f"SELECT clean_path, path, min(pixels) FROM examples WHERE {_in_norm(run, 'pixels')}"
+    return list(run.rows(f"{query} GROUP BY sample"))
+
+
+def examples_in_turns(run: RunReader, limit: int) -> list[tuple[str, int, int]]:
+    """Attack, image and rank. Attacks take turns, and classes within each; none comes twice."""
+    query = """
+    SELECT text, sample, rank FROM (
+        SELECT *, row_number() OVER (PARTITION BY attack ORDER BY in_class, label) AS turn FROM (
+            SELECT attack, sample, rank, label,
+                row_number() OVER (PARTITION BY attack, label ORDER BY rank, sample) AS in_class
+            FROM examples JOIN outcomes USING (attack, sample) JOIN samples s ON s.id = sample
+            WHERE reason != ?2
+        ) WHERE in_class <= ?1
+    ) JOIN attacks a ON a.id = attack ORDER BY turn, attack LIMIT ?1
+    """
+    return list(run.rows(query, limit, StopReason.SMALLER_BUDGET.value))
+
+
+def _of(run: RunReader, attacks: Iterable[AttackRecord]) -> str:
+    """The condition for their rows. A run numbers its attacks from 1."""
+    return f"attack IN ({', '.join(str(run.attacks.index(attack) + 1) for attack in attacks)})"
+
+
+def _in_norm(run: RunReader, norm: Norm) -> str:
+    return _of(run, (attack for attack in run.attacks if attack.norm == norm))
