@@ -208,7 +208,7 @@ def test_a_token_is_not_sent_in_the_clear(monkeypatch):
     """Making a client opens no connection."""
     monkeypatch.setenv("PIXELAUDIT_TOKEN", TOKEN)
     with pytest.raises(pa.InputError, match="unencrypted"):
-        http_client.Client(httpx.URL("http://model.invalid"), http_client.Serving(), trust=False)
+        http_client.Client(httpx.URL("http://model.invalid"), http_client.Wanted())
 
 
 def replying(outputs):

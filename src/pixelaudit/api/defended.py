@@ -11,13 +11,11 @@ from pixelaudit.models import Model, as_model
 def defended(model: Any, *defences: str | Defence) -> Model:
     """A model like any other, which filters each 8-bit image first, by these in turn."""
     inner = as_model(model)
-    filters = [*map(parse, defences), *filter(None, [inner.defence])]
-    if not defences:
+    if not (filters := list(map(parse, defences))):
         return inner
-    chain = Chain(filters)
-    texts = [*map(str, filters[: len(defences)]), *inner.settings.get("defences", [])]
-    name = f"{inner.name} behind {Chain(filters[: len(defences)])}"
-    settings = {**inner.settings, "defences": texts}
-    added = [*texts[: len(defences)], *inner.typed.get("defence", [])]
-    typed = {**inner.typed, "defence": added} if inner.typed else {}
-    return replace(inner, name=name, defence=chain, settings=settings, typed=typed)
+    return replace(
+        inner,
+        name=f"{inner.name} behind {Chain(filters)}",
+        defence=Chain(filters if inner.defence is None else [*filters, inner.defence]),
+        provenance=inner.provenance.behind(*map(str, filters)),
+    )

@@ -107,7 +107,8 @@ def harden(
 
     backend = copy.deepcopy(old.backend)
     assert isinstance(backend, TorchBackend)
-    new = replace(old, backend=backend, name=f"{old.name}, hardened", source={}, typed={})
+    provenance = old.provenance.with_weights(weights)
+    new = replace(old, backend=backend, name=f"{old.name}, hardened", provenance=provenance)
     per_epoch = len(lessons.labels) / BATCH
     steps = math.ceil(max(per_epoch, _FEWEST_STEPS) if epochs is None else epochs * per_epoch)
     job = {"attack": str(attack), "steps": steps, "seed": seed, **old.settings, "device": None}
@@ -126,14 +127,13 @@ def harden(
     except RuntimeError as error:
         raise ModelError(f"it cannot be trained ({one_line(error)})") from error
 
-    if old.source:
-        source = {**old.source, "weights": str(weights.resolve())}
-        new = replace(new, source=source, typed={**old.typed, "weights": str(weights)})
     after = audit(new, out=folder / "after", **audits)  # type: ignore[arg-type]
     first, second = accuracy_of(old, exam), accuracy_of(new, exam)
     comparison = compare(before, after)
     after.report()
-    save_weights(weights, backend.module.state_dict(), like=old.source.get("weights"))
+    save_weights(
+        weights, backend.module.state_dict(), like=old.provenance.load_arguments().get("weights")
+    )
     checkpoint.path.unlink()
     return Hardened(new, weights, (first, second), before, after, comparison)
 
@@ -165,6 +165,6 @@ def _require_fit(model: Model, attack: Attack, epochs: float | None) -> None:
 
 def _beside(model: Model) -> Path:
     """Weights that came with a package or a hub have no place of the user's."""
-    if old := model.settings.get("weights"):
+    if old := model.provenance.weights:
         return Path(old).expanduser().with_name(f"{Path(old).stem}-hardened.safetensors")
     return Path(f"{slug(Path(model.name).name) or 'model'}-hardened.safetensors")

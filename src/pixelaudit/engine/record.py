@@ -29,10 +29,11 @@ def attack_record(attack: Attack, setup: Setup, outline: Outline) -> AttackRecor
 
 def run_info(setup: Setup, outline: Outline, options: dict[str, Any], **given: Any) -> RunInfo:
     loaded = (name for name in _LIBRARIES if name in sys.modules)
+    provenance = setup.model.provenance
     return RunInfo(
         model=setup.model.name,
-        model_settings=dict(setup.model.settings),
-        model_source=dict(setup.model.source),
+        model_settings=provenance.settings(),
+        model_source=provenance.load_arguments(),
         size=list(setup.first.shape),
         classes=setup.classes.count,
         class_names=list(setup.classes.names),
@@ -45,7 +46,7 @@ def run_info(setup: Setup, outline: Outline, options: dict[str, Any], **given: A
         notes=[*setup.notes, *outline.notes],
         versions={"pixelaudit": __version__} | {n: str(sys.modules[n].__version__) for n in loaded},
         started=datetime.now(UTC).isoformat(timespec="seconds"),
-        arguments={**setup.dataset.paths, "model": dict(setup.model.typed), **options},
+        arguments={**setup.dataset.paths, "model": provenance.command_options(), **options},
         **given,
     )
 

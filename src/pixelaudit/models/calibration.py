@@ -89,8 +89,8 @@ def _with_output_chosen(model: Model, probes: Pixels) -> tuple[Model, Floats]:
     elif name not in outputs:
         known = ", ".join(filter(None, outputs)) or "one, which has no name"
         raise InputError(f"it has no output {name!r} for --output-name, only {known}")
-    settings = {**model.settings, "output_name": name} if len(outputs) > 1 else model.settings
-    model = replace(model, output_name=name, settings=settings)
+    provenance = replace(model.provenance, output_name=name if len(outputs) > 1 else None)
+    model = replace(model, output_name=name, provenance=provenance)
     return model, scores_in(outputs, name, len(probes))
 
 

@@ -10,13 +10,14 @@ from typing import Any
 
 import httpx
 import orjson
+import tenacity
 
 from pixelaudit.core.errors import InputError, ModelError, one_line
-from pixelaudit.models.request import Serving
+from pixelaudit.models.request import Wanted
 
 TOKEN_VARIABLE = "PIXELAUDIT_TOKEN"
 MAX_REPLY_BYTES = 64 * 2**20
-_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.25, 8, 60
+_BACK_OFF, _LONGEST_ASKED_WAIT = tenacity.wait_exponential(multiplier=0.25, max=8), 60
 _PIECE = 4  # a word that shares this many letters in a row with a secret is hidden
 _PASSING = (408, 429, 502, 503, 504)
 # A server that is starting again says that it has no such model, or that it is not ready.
@@ -29,9 +30,15 @@ class _PassingError(Exception):
         self.wait = wait
 
 
+def _wait(state: tenacity.RetryCallState) -> float:
+    """The back-off, or longer if the server asked for that."""
+    error = state.outcome.exception() if state.outcome else None
+    return max(_BACK_OFF(state), error.wait if isinstance(error, _PassingError) else 0)
+
+
 class Client:
-    def __init__(self, url: httpx.URL, serving: Serving, trust: bool) -> None:
-        self._serving, self._token = serving, os.environ.get(TOKEN_VARIABLE, "").strip()
+    def __init__(self, url: httpx.URL, wanted: Wanted) -> None:
+        self._wanted, self._token = wanted, os.environ.get(TOKEN_VARIABLE, "").strip()
         is_local = url.host in ("localhost", "127.0.0.1", "::1")
         # Some gateways take their key as a part of the path.
         self._secrets = [self._token, *url.path.rpartition("/v2/models/")[0].split("/")]
@@ -39,12 +46,12 @@ class Client:
         if self._token:
             if not re.fullmatch("[!-~]+", self._token):
                 raise InputError(f"{TOKEN_VARIABLE} must be the token alone, without spaces")
-            if url.scheme != "https" and not (is_local or trust):
+            if url.scheme != "https" and not (is_local or wanted.trust):
                 raise InputError(
                     f"{TOKEN_VARIABLE} would reach {url.host} unencrypted: use https, or --trust"
                 )
             headers["Authorization"] = f"Bearer {self._token}"
-        self._http = httpx.Client(headers=headers, timeout=serving.timeout, trust_env=not is_local)
+        self._http = httpx.Client(headers=headers, timeout=wanted.timeout, trust_env=not is_local)
         weakref.finalize(self, self._http.close)
         self._lock, self._next_start = threading.Lock(), 0.0
         self._has_answered = False
@@ -53,18 +60,19 @@ class Client:
         """GET, or POST `body`. Raises `ModelError`."""
         content = None if body is None else orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
         # A server that has never answered is more likely a wrong address than a restart.
-        tries = 1 + min(self._serving.retries, self._serving.retries if self._has_answered else 2)
-        for attempt in range(tries):
-            try:
-                reply = self._once(url, content)
-            except _PassingError as error:
-                problem = str(error)
-                if attempt + 1 < tries:
-                    time.sleep(max(min(_FIRST_WAIT * 2**attempt, _LONGEST_WAIT), error.wait))
-            else:
-                self._has_answered |= body is not None
-                return reply
-        raise ModelError(f"{problem}, in {tries} tries")
+        tries = 1 + (self._wanted.retries if self._has_answered else min(self._wanted.retries, 2))
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_PassingError),
+            stop=tenacity.stop_after_attempt(tries),
+            wait=_wait,
+            reraise=True,
+        )
+        try:
+            reply = retrying(self._once, url, content)
+        except _PassingError as error:
+            raise ModelError(f"{error}, in {tries} tries") from None
+        self._has_answered |= body is not None
+        return reply
 
     def _once(self, url: str, content: bytes | None) -> Any:
         self._wait_for_turn()
@@ -79,7 +87,9 @@ class Client:
             except orjson.JSONDecodeError:
                 raise ModelError(f"its reply is not JSON: {self._said(reply)}") from None
         # A refusal is where servers repeat the token, in ways that cannot all be foreseen.
-        problem = f"HTTP {status}" + f": {self._said(reply)}" * (status not in (401, 403))
+        problem = (
+            f"HTTP {status}" if status in (401, 403) else f"HTTP {status}: {self._said(reply)}"
+        )
         if status in _PASSING or (self._has_answered and status in _WHILE_RESTARTING):
             asked = response.headers.get("Retry-After", "")
             raise _PassingError(
@@ -94,7 +104,7 @@ class Client:
 
     def _read(self, response: httpx.Response) -> bytearray:
         """Raw bytes: nothing is expanded, and a reply that drips in has its time limit too."""
-        reply, deadline = bytearray(), time.monotonic() + self._serving.timeout
+        reply, deadline = bytearray(), time.monotonic() + self._wanted.timeout
         for chunk in response.iter_raw():
             reply += chunk
             if len(reply) > MAX_REPLY_BYTES:
@@ -104,10 +114,10 @@ class Client:
         return reply
 
     def _wait_for_turn(self) -> None:
-        if self._serving.rate_limit:
+        if self._wanted.rate_limit:
             with self._lock:
                 time.sleep(max(self._next_start - time.monotonic(), 0))
-                self._next_start = time.monotonic() + 1 / self._serving.rate_limit
+                self._next_start = time.monotonic() + 1 / self._wanted.rate_limit
 
     def _said(self, text: str | bytearray) -> str:
         """Servers echo requests in their errors: whole, cut short or encoded."""

@@ -2,29 +2,19 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError, require_choice
-from pixelaudit.core.framing import Framing, parse_size
+from pixelaudit.core.errors import InputError
 from pixelaudit.models.code import file_digests
 from pixelaudit.models.model import Model
-from pixelaudit.models.preprocessing import preset as preset_values
-from pixelaudit.models.request import Layout, Loaded, Serving, Wanted
+from pixelaudit.models.request import Layout, Loaded, Wanted
 from pixelaudit.models.runtime import Runtime, wrap_runtime
 from pixelaudit.models.scores import OutputKind
-from pixelaudit.models.sources import FORMS, HUBS, URLS, from_object, from_text
-
-
-class _AlreadyLoadedError(InputError):
-    def __init__(self, model: Model) -> None:
-        super().__init__(
-            f"{model.name} has its own settings, so the model options would be ignored"
-        )
-        self.model = model
+from pixelaudit.models.sources import FORMS, HUBS, from_object, from_text
 
 
 def load_model(
@@ -44,10 +34,10 @@ def load_model(
     output_name: str | int | None = None,
     device: str = "auto",
     trust: bool = False,
-    timeout: float = Serving.timeout,
-    retries: int = Serving.retries,
+    timeout: float = Wanted.timeout,
+    retries: int = Wanted.retries,
     rate_limit: float | None = None,
-    max_batch: int = Serving.max_batch,
+    max_batch: int = Wanted.max_batch,
 ) -> Model:
     """Wrap a module, a Keras model, a plain callable, or a name, file or URL as the command takes.
 
@@ -58,137 +48,95 @@ def load_model(
     among several outputs, and `output` is their kind. `trust` lets a model's file run code. The
     last four options are for a URL.
     """
-    if channels not in (None, 1, 3):
-        raise InputError(f"channels must be 1 or 3, not {channels!r}")
-    for option, value, choices in (("output", output, OutputKind), ("layout", layout, Layout)):
-        if value is not None:
-            require_choice(option, value, choices)
-    given = {"mean": mean, "std": std, "scale": scale, "bgr": bgr or None}
-    given = {option: value for option, value in given.items() if value is not None}
-    if preset is not None and given:
-        raise InputError(f"a preset sets {', '.join(given)} itself: give one or the other")
-    given = given if preset is None else preset_values(preset)
-    framing = Framing(None if size is None else parse_size(size), channels)
-    serving = Serving(timeout, retries, rate_limit, max_batch)
-    wanted = Wanted(framing, layout, weights, classes, trust, serving)
-
-    is_ours = isinstance(source, str | os.PathLike)
-    name = os.fspath(source) if is_ours else getattr(source, "__name__", type(source).__name__)
-    loaded = from_text(name, wanted) if is_ours else from_object(source, name, wanted)
-    origin = _origin(loaded.origin or name) if is_ours else {}
-    typed: dict[str, Any] = {"source": loaded.origin or name, "trust": trust} if is_ours else {}
-    name, output_name = loaded.name or name, None if output_name is None else str(output_name)
-    code = file_digests(loaded.code_files)
-    if isinstance(ready := loaded.network, Model):
-        if is_ours:
-            ready = replace(
-                ready, name=name, source=origin, typed=typed, code={**ready.code, **code}
-            )
-        if given or size or channels or layout or weights or classes or output or output_name:
-            raise _AlreadyLoadedError(ready)
-        return ready
-    if output is None and _is_module(loaded.network):
-        _require_classifier(loaded.network, name)
-    model = _wrap(loaded, name, given, None if loaded.has_weights else weights, device, is_ours)
-    settings = {**model.settings, **({"weights": os.fspath(weights)} if weights else {})}
-    again: dict[str, Any] = {}
-    if is_ours:
-        again = {"size": framing.size, "channels": channels, "output": output, "layout": layout}
-        again |= {"output_name": output_name}
-        again |= {option: settings[option] for option in given if option in settings}
-        names = None if classes is None else list(map(str, classes))
-        typed |= again | {"weights": settings.get("weights"), "classes": names}
-        again |= origin | {"weights": weights and _absolute(weights)}
-    known = loaded.classes if classes is None else Classes(len(classes), tuple(map(str, classes)))
-    return replace(
-        model,
-        classes=known,
-        output=output,
-        output_name=output_name,
-        code=code,
-        settings=settings,
-        source=again,
-        typed=typed,
-        wanted_device=device,
-    )
+    wanted = Wanted(
+        size, channels, mean, std, scale, bgr, preset, layout, weights, classes, output,
+        output_name, device, trust, timeout, retries, rate_limit, max_batch,
+    )  # fmt: skip
+    return _load(source, wanted, are_options_shared=False)
 
 
-def _wrap(
-    loaded: Loaded,
-    name: str,
-    given: Mapping[str, Any],
-    weights: str | os.PathLike[str] | None,
-    device: str,
-    is_ours: bool,
-) -> Model:
-    network, preprocessing = loaded.network, {**loaded.preprocessing, **given}
-    if _is_module(network):
-        from pixelaudit.models.torch_module import wrap_module
-
-        return wrap_module(loaded, name, preprocessing, weights, device, is_ours)
-    if isinstance(network, Runtime):
-        if weights is not None or device not in ("auto", "cpu"):
-            raise InputError(f"{name} runs outside PyTorch, so it takes no weights and no device")
-        return wrap_runtime(network, name, preprocessing)
-    if isinstance(network, type) or not callable(network):
-        raise InputError(f"{name} gives {network!r:.60}, which is not a model; {FORMS}")
-    if ignored := [
-        *preprocessing,
-        *["weights"] * (weights is not None),
-        *["layout"] * (loaded.layout == "nchw"),
-    ]:
-        raise InputError(
-            f"{name} is a plain callable, which gets raw uint8 pixels: "
-            f"{', '.join(ignored)} would be ignored"
-        )
-    return Model(network, name, loaded.framing)
-
-
-def _is_module(network: Any) -> bool:
-    # Without torch loaded there can be no module, and a callable need not wait for its import.
-    return "torch" in sys.modules and isinstance(network, sys.modules["torch"].nn.Module)
-
-
-def _require_classifier(module: Any, name: str) -> None:
-    from pixelaudit.models.torch_module import why_not_a_classifier
-
-    if reason := why_not_a_classifier(module):
-        raise InputError(
-            f"{name} does not choose one class: {reason}. If its highest output is its answer "
-            "after all, say --output logits (output=)"
-        )
-
-
-def _origin(name: str) -> dict[str, Any]:
-    file, _, factory = name.rpartition(":")
-    if name.startswith((*HUBS, *URLS)):
-        return {"source": name}
-    return {"source": f"{_absolute(file)}:{factory}" if file.endswith(".py") else _absolute(name)}
-
-
-def _absolute(path: str | os.PathLike[str]) -> str:
-    return str(Path(path).expanduser().resolve())
+def load_models(sources: Sequence[str], **options: Any) -> list[Model]:
+    """Among several, one that brings its own preprocessing takes only `device` and `trust`."""
+    wanted = Wanted(**options)
+    if len(sources) == 1:
+        return [_load(sources[0], wanted, are_options_shared=False)]
+    if wanted.weights:
+        raise InputError("one weights file cannot serve several models: give them one at a time")
+    general = Wanted(device=wanted.device, trust=wanted.trust)
+    return [
+        _load(text, general if text.startswith(tuple(HUBS)) else wanted, are_options_shared=True)
+        for text in sources
+    ]
 
 
 def as_model(source: Any) -> Model:
     return source if isinstance(source, Model) else load_model(source)
 
 
-def load_models(sources: Sequence[str], **options: Any) -> list[Model]:
-    """Among several, one that brings its own preprocessing takes only `device` and `trust`."""
-    if len(sources) == 1:
-        return [load_model(sources[0], **options)]
-    if options.get("weights"):
-        raise InputError("one weights file cannot serve several models: give them one at a time")
-    models = []
-    for source in sources:
-        general: dict[str, Any] = {
-            option: options[option] for option in ("device", "trust") if option in options
+def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
+    given, is_ours = wanted.preprocessing, isinstance(source, str | os.PathLike)
+    name = os.fspath(source) if is_ours else getattr(source, "__name__", type(source).__name__)
+    loaded = from_text(name, wanted) if is_ours else from_object(source, name, wanted)
+    origin, name = loaded.origin or name, loaded.name or name
+    options: dict[str, Any] = {"trust": wanted.trust}
+    if isinstance(model := loaded.network, Model):
+        name = name if is_ours else model.name
+        if wanted.describes_model and not are_options_shared:
+            raise InputError(f"{name} has its own settings, so the model options would be ignored")
+    else:
+        model = _wrap(loaded, name, wanted, is_ours)
+        names = None if wanted.classes is None else list(map(str, wanted.classes))
+        weights = os.fspath(wanted.weights) if wanted.weights else None
+        model = replace(
+            model,
+            classes=loaded.classes if names is None else Classes(len(names), tuple(names)),
+            output=wanted.output,
+            output_name=None if wanted.output_name is None else str(wanted.output_name),
+            provenance=replace(model.provenance, weights=weights),
+            wanted_device=wanted.device,
+        )
+        options |= {
+            "size": wanted.framing.size,
+            "channels": wanted.channels,
+            "output": wanted.output,
+            "layout": wanted.layout,
+            "output_name": model.output_name,
+            **{option: model.settings[option] for option in given if option in model.settings},
+            "weights": weights,
+            "classes": names,
         }
-        try:
-            models.append(
-                load_model(source, **(general if source.startswith(tuple(HUBS)) else options))
+    if not is_ours:
+        return model
+    provenance = replace(
+        model.provenance, source=origin, options=options, directory=str(Path.cwd())
+    )
+    code = {**model.code, **file_digests(loaded.code_files)}
+    return replace(model, name=name, provenance=provenance, code=code)
+
+
+def _wrap(loaded: Loaded, name: str, wanted: Wanted, is_ours: bool) -> Model:
+    network, preprocessing = loaded.network, {**loaded.preprocessing, **wanted.preprocessing}
+    weights = None if loaded.has_weights else wanted.weights
+    # Without torch loaded there can be no module, and a callable need not wait for its import.
+    if "torch" in sys.modules and isinstance(network, sys.modules["torch"].nn.Module):
+        from pixelaudit.models.torch_module import why_not_a_classifier, wrap_module
+
+        if wanted.output is None and (reason := why_not_a_classifier(network)):
+            raise InputError(
+                f"{name} does not choose one class: {reason}. If its highest output is its answer "
+                "after all, say --output logits (output=)"
             )
-        except _AlreadyLoadedError as loaded:
-            models.append(loaded.model)
-    return models
+        return wrap_module(loaded, name, preprocessing, weights, wanted.device, is_ours)
+    if isinstance(network, Runtime):
+        if weights is not None or wanted.device not in ("auto", "cpu"):
+            raise InputError(f"{name} runs outside PyTorch, so it takes no weights and no device")
+        return wrap_runtime(network, name, preprocessing)
+    if isinstance(network, type) or not callable(network):
+        raise InputError(f"{name} gives {network!r:.60}, which is not a model; {FORMS}")
+    others = {"weights": weights is not None, "layout": loaded.layout == "nchw"}
+    if ignored := [*preprocessing, *(option for option, is_set in others.items() if is_set)]:
+        raise InputError(
+            f"{name} is a plain callable, which gets raw uint8 pixels: "
+            f"{', '.join(ignored)} would be ignored"
+        )
+    return Model(network, name, loaded.framing)

@@ -15,6 +15,7 @@ from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
 from pixelaudit.core.room import Room
 from pixelaudit.models.outputs import Outputs, choose_output, named_outputs, scores_in
+from pixelaudit.models.provenance import Provenance
 from pixelaudit.models.scores import OutputKind, to_logits
 
 
@@ -29,9 +30,7 @@ class Model:
     output: OutputKind | None = None
     output_name: str | None = None  # which of its outputs holds the scores
     doubt: str = ""  # why the highest score may not be its answer
-    settings: Mapping[str, Any] = field(default_factory=dict)  # recorded with each run
-    source: Mapping[str, Any] = field(default_factory=dict)  # how to load it again
-    typed: Mapping[str, Any] = field(default_factory=dict)  # the same, as a command would say it
+    provenance: Provenance = field(default_factory=Provenance)
     code: Mapping[str, str] = field(default_factory=dict)  # digests of the files that built it
     defence: Filter | None = None  # in front of the backend
     smallest_batch: int = 1
@@ -42,6 +41,10 @@ class Model:
     returns_nan: bool = False  # for some plain images, though not the first
     wanted_device: str = "auto"
     room: Room = field(default_factory=Room, repr=False, compare=False)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.provenance.settings()
 
     def raw(self, images: Pixels) -> Floats:
         """The model's own outputs for uint8 (N, H, W, C) images, a row for each."""

@@ -7,36 +7,67 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError, require_whole
-from pixelaudit.core.framing import Framing
+from pixelaudit.core.errors import InputError, require_choice, require_whole
+from pixelaudit.core.framing import Framing, parse_size
+from pixelaudit.models.preprocessing import preset
+from pixelaudit.models.scores import OutputKind
 
 Layout = Literal["nchw", "nhwc"]
 
 
 @dataclass(frozen=True)
-class Serving:
-    """How a served model is called."""
+class Wanted:
+    """The options of `load_model`."""
 
+    size: int | str | tuple[int, int] | None = None
+    channels: int | None = None
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    scale: float | None = None
+    bgr: bool = False
+    preset: str | None = None
+    layout: Layout | None = None
+    weights: str | os.PathLike[str] | None = None
+    classes: Sequence[str] | None = None
+    output: OutputKind | None = None
+    output_name: str | int | None = None
+    device: str = "auto"
+    trust: bool = False
     timeout: float = 30  # seconds for each request
     retries: int = 8
     rate_limit: float | None = None  # requests a second
     max_batch: int = 32
 
     def __post_init__(self) -> None:
+        if self.channels not in (None, 1, 3):
+            raise InputError(f"channels must be 1 or 3, not {self.channels!r}")
+        if self.output is not None:
+            require_choice("output", self.output, OutputKind)
+        if self.layout is not None:
+            require_choice("layout", self.layout, Layout)
         require_whole("retries", self.retries, least=0)
         require_whole("max batch", self.max_batch)
         if not (self.timeout > 0 and (self.rate_limit is None or self.rate_limit > 0)):
             raise InputError("the time-out and the rate limit must be above zero")
 
+    @property
+    def framing(self) -> Framing:
+        return Framing(None if self.size is None else parse_size(self.size), self.channels)
 
-@dataclass(frozen=True)
-class Wanted:
-    framing: Framing = field(default_factory=Framing)
-    layout: Layout | None = None
-    weights: str | os.PathLike[str] | None = None
-    classes: Sequence[str] | None = None
-    trust: bool = False
-    serving: Serving = field(default_factory=Serving)
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """Those of mean, std, scale and bgr that were given, by name or by a preset."""
+        given = {"mean": self.mean, "std": self.std, "scale": self.scale, "bgr": self.bgr or None}
+        given = {option: value for option, value in given.items() if value is not None}
+        if self.preset is not None and given:
+            raise InputError(f"a preset sets {', '.join(given)} itself: give one or the other")
+        return given if self.preset is None else preset(self.preset)
+
+    @property
+    def describes_model(self) -> bool:
+        """Whether it says anything of the model's input, weights or output."""
+        stated = self.size, self.channels, self.layout, self.weights, self.classes, self.output
+        return bool(self.preprocessing) or any(stated) or self.output_name is not None
 
 
 @dataclass(frozen=True)

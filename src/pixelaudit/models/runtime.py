@@ -15,6 +15,7 @@ from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import Outputs
 from pixelaudit.models.preprocessing import Preprocessing
+from pixelaudit.models.provenance import Provenance
 from pixelaudit.models.signature import Signature
 
 
@@ -84,17 +85,17 @@ class RuntimeBackend:
 
 def wrap_runtime(runtime: Runtime, name: str, given: Mapping[str, Any]) -> Model:
     framing = runtime.signature.framing
-    settings = {"layout": runtime.signature.layout, "dtype": runtime.dtype.name}
+    provenance = Provenance(layout=runtime.signature.layout, dtype=runtime.dtype.name)
     preprocessing = Preprocessing.checked(given, framing.channels)
     if runtime.dtype.kind == "f":
-        settings |= preprocessing._asdict()
+        provenance = replace(provenance, preprocessing=preprocessing)
     elif runtime.dtype == np.int8 or runtime.dtype.kind not in "iu":
         raise InputError(f"{name} takes {runtime.dtype} values, and not floats or grey levels")
     elif preprocessing.mean != [0] or preprocessing.std != [1] or given.get("scale", 255) != 255:
         raise InputError(f"{name} takes raw {runtime.dtype} pixels: drop mean, std and scale")
     if preprocessing.needs_colour:
         framing = replace(framing, channels=3)
-    return Model(RuntimeBackend(runtime, preprocessing), name, framing, settings=settings)
+    return Model(RuntimeBackend(runtime, preprocessing), name, framing, provenance=provenance)
 
 
 def _by_image(outputs: Outputs, count: int) -> Outputs:

@@ -24,7 +24,7 @@ _ADDRESS = re.compile("/v2/models/([^/]+)(/versions/[^/]+)?$")
 
 
 def load(text: str, wanted: Wanted) -> Loaded:
-    require_extra("served", "httpx", "orjson")
+    require_extra("served", "httpx", "orjson", "tenacity")
     import httpx
 
     from pixelaudit.models.http_client import TOKEN_VARIABLE, Client
@@ -38,7 +38,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
     # The rest of the address may hold a key, so the model goes by its own name from here on.
     name = match[1]
     try:
-        client = Client(httpx.URL(base), wanted.serving, wanted.trust)
+        client = Client(httpx.URL(base), wanted)
         [declared] = client.ask(base).get("inputs") or [_UNDECLARED]
         key, datatype, shape = declared["name"], declared["datatype"], list(declared["shape"])
     except InputError:
@@ -59,7 +59,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
 
     signature = read_signature(name, shape, wanted)
     # With two requests under way, one is being written while the server works on the other.
-    runtime = Runtime(infer, signature, np.dtype(_DTYPES[datatype]), 2, wanted.serving.max_batch)
+    runtime = Runtime(infer, signature, np.dtype(_DTYPES[datatype]), 2, wanted.max_batch)
     return Loaded(runtime, signature.framing, name=name, origin=_FORM.replace("NAME", name))
 
 

@@ -16,6 +16,7 @@ from pixelaudit.core.errors import InputError
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import named_outputs
 from pixelaudit.models.preprocessing import Preprocessing
+from pixelaudit.models.provenance import Provenance
 from pixelaudit.models.request import Loaded
 from pixelaudit.models.weights import load_weights
 
@@ -167,8 +168,9 @@ def wrap_module(
     if checked.needs_colour:
         framing = replace(framing, channels=3)
     backend = TorchBackend(module, checked, channels_last=loaded.layout == "nhwc")
-    settings = checked._asdict() | ({"layout": "nhwc"} if loaded.layout == "nhwc" else {})
-    return Model(backend, name, framing, settings=settings | {"device": str(backend.like.device)})
+    layout = "nhwc" if loaded.layout == "nhwc" else None
+    provenance = Provenance(checked, layout, device=str(backend.like.device))
+    return Model(backend, name, framing, provenance=provenance)
 
 
 def why_not_a_classifier(module: Any) -> str:

@@ -8,7 +8,6 @@ from pixelaudit.core.errors import InputError, require_extra, require_whole
 from pixelaudit.engine.cluster.session import connected
 from pixelaudit.engine.plan import Brief
 from pixelaudit.engine.worker import Executor
-from pixelaudit.models.sources import URLS
 
 _MOST_WORKERS = 10_000
 
@@ -33,7 +32,7 @@ class Cluster:
 
     @contextmanager
     def executor(self, brief: Brief) -> Iterator[Executor]:
-        if str(brief.model.source.get("source")).startswith(tuple(URLS)):
+        if brief.model.provenance.is_served:
             raise InputError("a served model does its work on its server: drop --ray")
         with connected(self.address):
             from pixelaudit.engine.cluster.executor import RayExecutor

@@ -68,7 +68,10 @@ def reproduce_one_pixel(
     if large is not None:
         titles["alexnet"] = labelled("AlexNet", large, "alexnet")
         framing = Framing(large.framing.size if size == "tiny" else (227, 227), 3)
-        lab.on_imagenet(replace(large, framing=replace(framing, interpolation="nearest"), typed={}))
+        # No option gives this framing, so the run must not say how to load the model again.
+        unnamed = replace(large.provenance, source=None)
+        framing = replace(framing, interpolation="nearest")
+        lab.on_imagenet(replace(large, framing=framing, provenance=unnamed))
 
     notes = [
         effort.in_words(seed),
