@@ -12,9 +12,8 @@ from PIL import Image
 from pyarrow import parquet
 
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError
+from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.data import Dataset, open_data
-from pixelaudit.data.dataset import UnreadableError
 from pixelaudit.data.labels import match_labels
 from pixelaudit.data.pairs import open_pairs
 

@@ -25,8 +25,8 @@ from pixelaudit.engine.evaluators import ScoringOptions
 from pixelaudit.engine.filtered import FilteredEvaluator
 from pixelaudit.engine.plan import Brief, make_plan
 from pixelaudit.engine.prepare import prepare
-from pixelaudit.metrics.protection import roc_auc
 from pixelaudit.metrics.rates import Rate
+from pixelaudit.studies.defend.evaluation import roc_auc
 
 PHOTO = data.chelsea()[100:164, 150:214]
 

@@ -105,7 +105,7 @@ def test_defences_are_judged_by_robust_accuracy_on_the_same_images():
 def test_hardening_that_starts_again_with_another_attack_gives_that_one_s_figure(
     tmp_path, monkeypatch
 ):
-    from pixelaudit.api import harden
+    from pixelaudit.training.checkpoint import Checkpoint
 
     net, images = small_cnn(), noise(120)
     labels = pa.load_model(net).logits(images).argmax(1)
@@ -115,7 +115,7 @@ def test_hardening_that_starts_again_with_another_attack_gives_that_one_s_figure
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
-        patch.setattr(harden, "take_steps", stop)
+        patch.setattr(Checkpoint, "take_steps", stop)
         pa.harden(net, images, labels, "pgd:eps=32/255", **job)
     again = pa.harden(net, images, labels, "fgsm:eps=1/255", **job)
     fresh = pa.harden(

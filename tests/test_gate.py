@@ -13,8 +13,9 @@ from toys import Linear, audit, constant, flat, noise
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
-from pixelaudit.data.dataset import Dataset, UnreadableError
-from pixelaudit.metrics.comparison import Difference
+from pixelaudit.core.errors import UnreadableError
+from pixelaudit.data.dataset import Dataset
+from pixelaudit.studies.compare.measure import Difference
 
 LEVELS = (99, 98, 97, 96, 95, 90, 80, 70, 60, 120)
 

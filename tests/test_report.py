@@ -100,7 +100,8 @@ def test_names_stay_text(page, result):
 
 def test_later_measurements_appear(page):
     assert page.locator("nav a").all_text_contents() == [
-        *("Plots", "Proof", "Attacks", "Transfer", "Pixels", "Defences", "Comparisons", "Run")
+        *("Plots", "Examples", "Attacks", "Transfer", "Pixels", "Defences", "Comparisons"),
+        "Run",
     ]
     assert page.locator(".plot svg").count() == 6
 

@@ -10,7 +10,7 @@ from pixelaudit.models import zoo
 from pixelaudit.models.zoo.card import read_card
 from pixelaudit.training import checkpoint, fast_conv
 from pixelaudit.training.examples import with_pixels
-from pixelaudit.training.material import split
+from pixelaudit.training.splits import split
 from pixelaudit.training.trainer import Trainer
 
 
@@ -23,10 +23,10 @@ def dark_and_light(count, side, seed=0):
 
 @pytest.mark.parametrize(("name", "paper"), [("allconv", 0.856), ("nin", 0.872)])
 def test_the_shipped_networks_carry_their_recipe_and_accuracy(name, paper):
-    card, model = read_card(zoo.home_of(name)), pa.load_model(f"zoo:{name}")
+    card, model = read_card(zoo.zoo_weights(name)), pa.load_model(f"zoo:{name}")
     assert card.correct / card.tested_on > paper
     assert (card.trained_on, card.tested_on, "epochs" in card.recipe) == (50_000, 10_000, True)
-    assert zoo.home_of(name).stat().st_size < 3e6
+    assert zoo.zoo_weights(name).stat().st_size < 3e6
     sky = np.full((32, 32, 3), (110, 160, 230), np.uint8)
     sky[15:17, 4:28] = sky[9:23, 14:17] = 235
     assert model.classes.names[model.classify([sky])[0].argmax()] == "airplane"
@@ -144,7 +144,7 @@ def test_the_cifar_folder_is_learnt_from_its_training_batches(tmp_path):
         records = noise(count, 1, 3073, 1, seed=count).reshape(count, -1)
         records[:, 0] %= 10
         (tmp_path / f"{name}.bin").write_bytes(records.tobytes())
-    assert [len(part.indices) for part in split(tmp_path, None, None, 0)] == [20, 5]
+    assert [len(indices) for _, indices in split(tmp_path, None, None, 0)] == [20, 5]
 
 
 def test_no_image_is_both_learnt_from_and_tested_on():

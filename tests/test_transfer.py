@@ -9,10 +9,10 @@ from toys import Counting, Linear, audit, flat, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
+from pixelaudit.core.likeness import ruin
 from pixelaudit.core.threat import Norms
-from pixelaudit.engine.transfer import noise_like
-from pixelaudit.metrics.likeness import ruin
 from pixelaudit.metrics.rates import Rate
+from pixelaudit.studies.transfer.answers import noise_like
 
 
 def brighter_than(level):

@@ -1,6 +1,7 @@
 """A run, as users meet it."""
 
 import os
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,7 +12,7 @@ from pixelaudit.core.outcome import Outcome
 from pixelaudit.metrics.gate import Threshold
 from pixelaudit.metrics.summary import Summary, summarise
 from pixelaudit.report.text import summary_text
-from pixelaudit.store import RunInfo, RunReader, queries
+from pixelaudit.store import AttackRecord, RunInfo, RunReader, queries
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,10 +45,27 @@ class Result:
         """The model, the data, the seed, and which evaluator was used and why."""
         return self.store.info
 
+    @property
+    def attacks(self) -> list[AttackRecord]:
+        return self.store.attacks
+
+    @property
+    def report_path(self) -> Path:
+        """Where `report` writes by default."""
+        return self.folder / REPORT
+
     @cached_property
     def outcomes(self) -> list[Outcome]:
         """For each attack, in input order. This loads every example; `to_frame` loads none."""
         return list(self.store.outcomes())
+
+    def outcomes_of(self, attack: str) -> Iterator[Outcome]:
+        """Those of the attack with this text form. Each example is loaded as it is reached."""
+        return self.store.outcomes(attack)
+
+    def errors(self, limit: int = 10) -> list[tuple[str, str]]:
+        """The names of the first images that ended in an error, each with the reason."""
+        return self.store.errors(limit)
 
     def summary(self) -> Summary:
         return summarise(self.store)
@@ -58,12 +76,12 @@ class Result:
 
     def report(self, path: str | os.PathLike[str] | None = None) -> Path:
         """Write the HTML report, by default as `report.html` in the run's folder."""
-        from pixelaudit.report.html import write_report
+        from pixelaudit.studies.page import write_with_studies
 
         target = self.folder if path is None else Path(path).expanduser()
         target = target / REPORT if target.is_dir() else target
         with self.store.snapshot() as run:
-            write_report(run, target)
+            write_with_studies(run, target)
         return target
 
     def figures(self) -> "dict[str, Figure]":
@@ -83,7 +101,8 @@ class Result:
         """A sentence for each threshold that robust accuracy misses; none if all are met.
 
         `0.4` or `"40%"` is for the lowest accuracy in the run. `"pixels=1:40%"`,
-        `"linf=2/255:40%"` and `"l2=0.5:40%"` are for one budget. A partial run misses them all.
+        `"linf=2/255:40%"` and `"l2=0.5:40%"` are for one threat model. A partial run misses
+        them all.
         """
         parsed = list(map(Threshold.parse, thresholds))
         with self.store.snapshot() as run:
@@ -93,9 +112,12 @@ class Result:
         return summary_text(self.summary())
 
     def _repr_html_(self) -> str:
-        from pixelaudit.report.notebook import summary_html
+        from pixelaudit.report.html import summary_html
 
         return summary_html(self.summary())
+
+
+Run = Result | str | os.PathLike[str]
 
 
 def open_run(folder: str | os.PathLike[str]) -> Result:
@@ -103,7 +125,7 @@ def open_run(folder: str | os.PathLike[str]) -> Result:
     return Result(Path(folder).expanduser())
 
 
-def as_result(run: Result | str | os.PathLike[str]) -> Result:
+def as_result(run: Run) -> Result:
     if not isinstance(run, Result | str | os.PathLike):
         raise InputError(f"a run is a result or the path of its folder, not {run!r:.60}")
     return run if isinstance(run, Result) else open_run(run)

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from pixelaudit.api.stepping import take_steps
 from pixelaudit.core.errors import require_whole
 from pixelaudit.core.files import refuse_used_file
 from pixelaudit.metrics.rates import Rate
@@ -15,9 +14,10 @@ from pixelaudit.models import load_model, zoo
 from pixelaudit.models.torch_module import device_named
 from pixelaudit.models.weights import require_safetensors
 from pixelaudit.models.zoo.card import Card, write_weights
+from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.training.checkpoint import Checkpoint
-from pixelaudit.training.material import accuracy_of, classes_of, read_both, split
 from pixelaudit.training.recipes import RECIPES
+from pixelaudit.training.splits import accuracy_of, classes_of, read_both, split
 from pixelaudit.training.trainer import Trainer
 
 
@@ -38,7 +38,7 @@ class Trained:
 
     def __repr__(self) -> str:
         name = self.card.network
-        weights = "" if self.weights == zoo.home_of(name) else f" --weights {self.weights}"
+        weights = "" if self.weights == zoo.zoo_weights(name) else f" --weights {self.weights}"
         return (
             f"Accuracy on images that it did not train on: {self.accuracy}\n"
             f"Audit it with: pixelaudit run zoo:{name} DATA{weights}"
@@ -70,27 +70,32 @@ def train(
     zoo.require_network(network)
     recipe, seed = RECIPES[network], require_whole("seed", seed, least=0)
     recipe = recipe if epochs is None else replace(recipe, epochs=require_whole("epochs", epochs))
-    default = Path(f"{network}.safetensors") if network in zoo.SHIPPED else zoo.home_of(network)
+    default = Path(f"{network}.safetensors") if network in zoo.SHIPPED else zoo.zoo_weights(network)
     weights = default if out is None else Path(out).expanduser()
     require_safetensors(weights)
     refuse_used_file(weights)
     place = device_named(device)
-    parts = split(images, labels, test, seed, bits=bits, window=window)
-    classes = classes_of(parts[0].dataset)
-    lessons, exam = read_both(parts, zoo.FRAMING, classes)
+    (dataset, _), _ = parts = split(images, labels, test, seed, bits=bits, window=window)
+    classes = classes_of(dataset)
+    train_set, test_set = read_both(parts, zoo.FRAMING, classes)
 
-    trainer = Trainer(network, recipe, lessons, classes.count, seed, place)
-    job = {"network": network, "recipe": str(recipe), "seed": seed, "images digest": lessons.digest}
+    trainer = Trainer(network, recipe, train_set, classes.count, seed, place)
+    job = {
+        "network": network,
+        "recipe": str(recipe),
+        "seed": seed,
+        "images digest": train_set.digest,
+    }
     checkpoint = Checkpoint(weights, job, trainer)
-    opening = f"Training {network} on {len(lessons.labels):,} images: {recipe}."
-    take_steps(checkpoint, trainer.steps, progress, opening)
+    opening = f"Training {network} on {len(train_set.labels):,} images: {recipe}."
+    checkpoint.take_steps(ProgressDisplay(trainer.steps, progress, checkpoint.done), opening)
 
     stored = trainer.network.half().float()
     model = load_model(stored, size=zoo.FRAMING.size, mean=trainer.mean, std=trainer.std)
-    accuracy = accuracy_of(model, exam)
+    accuracy = accuracy_of(model, test_set)
     card = Card(
         network, classes.count, list(classes.names), trainer.mean, trainer.std, str(recipe), seed,
-        len(lessons.labels), accuracy.count, accuracy.total,
+        len(train_set.labels), accuracy.count, accuracy.total,
     )  # fmt: skip
     write_weights(weights, stored, card)
     checkpoint.path.unlink()

@@ -1,18 +1,20 @@
-"""The commands that attack a model. Each imports what it needs only when it runs."""
+"""The commands that attack a model."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any, cast
 
 from typer import Argument, Option
 
-import pixelaudit
+import pixelaudit as pa
 from pixelaudit.cli import options as o
 from pixelaudit.cli.output import INTERRUPTED, new_folder, present, print_summary, say, show
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.files import refuse_used_folder
 
 _ATTACK_HELP = (
-    "A few pixels: pixel, pixel-grad, de, random, corners, lsa, sparse-rs. A faint change: fgsm, "
+    "A few pixels: pixel, pixel-grad, de, random, corners, lsa, sparse-rs. L-inf and L2: fgsm, "
     "pgd, apgd, square, min-l2, cw-l2, cw-linf. As in pixel:pixels=3,target=all or "
     "pgd:eps=2/255,4/255. May be repeated. Default: standard, a suite of both kinds."
 )
@@ -53,35 +55,20 @@ def run(
     settings: o.ModelOptions,
 ) -> int:
     """Attack a model on some images, and write the examples and a report."""
-    from pixelaudit.api.audit import audit, parse_attacks
-    from pixelaudit.attacks.suite import STANDARD, standard_suite
-    from pixelaudit.data import open_data
-    from pixelaudit.metrics.gate import Threshold
-    from pixelaudit.store.folder import holds_run, require_room_for_run
-
+    attacks, folder = attack or ["standard"], (out or new_folder("run")).expanduser()
     # What is quick to check comes before the model, which takes seconds to load.
-    known = parse_attacks(attacks := attack or [STANDARD])
-    require_room_for_run(folder := (out or new_folder("run")).expanduser())
-    if fail_under:
-        if STANDARD in attacks:
-            known += [*standard_suite((32, 32, 3)), *standard_suite((224, 224, 3))]
-        stored = pixelaudit.open_run(folder).store.attacks if holds_run(folder) else []
-        searches = [(a.threat_model, a.target) for a in known] + [
-            (a.threat_model, a.target) for a in stored
-        ]
-        for threshold in fail_under:
-            Threshold.parse(threshold).require_among(searches)
-    dataset = open_data(data, labels, bits=bits, window=window)
+    pa.check_job(attacks, folder, fail_under or ())
+    dataset = pa.open_data(data, labels, bits=bits, window=window)
     try:
         with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
-            result = audit(
+            result = pa.audit(
                 settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
                 evaluator=cast(Any, evaluator), precision=cast(Any, precision),
                 batch_size=batch_size, allow_chance=allow_chance, ray=ray, workers=workers,
             )  # fmt: skip
     except KeyboardInterrupt:
-        if holds_run(folder):
-            print_summary(pixelaudit.open_run(folder), as_json)
+        with suppress(InputError):  # it was stopped before there was a run
+            print_summary(pa.open_run(folder), as_json)
             say(f"Stopped. The same command with --out {folder} goes on.")
         return INTERRUPTED
     return present(result, as_json, fail_under or ())
@@ -105,26 +92,19 @@ def map_(
     settings: o.ModelOptions,
 ) -> None:
     """Draw where one pixel does most harm to an image, and towards which class."""
-    from pixelaudit.core.files import refuse_used_folder
-    from pixelaudit.data import open_data
 
     refuse_used_folder(folder := out or new_folder("map"))
-    dataset = open_data(image, bits=bits, window=window)
+    dataset = pa.open_data(image, bits=bits, window=window)
     with redirect_stdout(sys.stderr):
-        loaded = settings.load(model)
-        harm = pixelaudit.pixel_map(
-            loaded,
-            dataset,
-            stride=stride,
-            evaluator=cast(Any, evaluator),
+        harm = pa.pixel_map(
+            settings.load(model), dataset, stride=stride, evaluator=cast(Any, evaluator),
             allow_chance=allow_chance,
-        )
+        )  # fmt: skip
     picture = harm.save(folder)
     show({"picture": str(picture), **harm.as_dict()}, lambda _: f"{harm}\nMap: {picture}", as_json)
 
 
 def demo(out: o.Out = None, as_json: o.Json = False) -> int:
     """Find the fewest pixels that fool ResNet-18 on sample photographs."""
-    from pixelaudit.api.demo import demo as run_demo
 
-    return present(run_demo(out or new_folder("demo")), as_json)
+    return present(pa.demo(out or new_folder("demo")), as_json)

@@ -1,4 +1,4 @@
-"""The commands that train a model. Each imports what it needs only when it runs."""
+"""The commands that train a model."""
 
 import sys
 from contextlib import redirect_stdout
@@ -7,12 +7,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import pixelaudit
+import pixelaudit as pa
 from pixelaudit.cli import options as o
 from pixelaudit.cli.output import show
 
-Lessons = Annotated[str, Argument(metavar="DATA", help="Labelled images, as for run.")]
-Exam = Annotated[
+TrainSet = Annotated[str, Argument(metavar="DATA", help="Labelled images, as for run.")]
+TestSet = Annotated[
     Path | None,
     Option(metavar="DATA", help="Images to test on. Default: a tenth of DATA, or CIFAR-10's own."),
 ]
@@ -20,8 +20,8 @@ Exam = Annotated[
 
 def train(
     network: Annotated[str, Argument(metavar="allconv|nin|vgg16")],
-    data: Lessons,
-    test: Exam = None,
+    data: TrainSet,
+    test: TestSet = None,
     labels: o.Labels = None,
     out: Annotated[
         Path | None,
@@ -35,7 +35,7 @@ def train(
     as_json: o.Json = False,
 ) -> None:
     """Train one of the one-pixel paper's networks. The same command goes on after a stop."""
-    trained = pixelaudit.train(
+    trained = pa.train(
         network, data, labels, test=test, out=out, epochs=epochs, seed=seed, device=device,
         bits=bits, window=window,
     )  # fmt: skip
@@ -45,11 +45,11 @@ def train(
 @o.with_model_options
 def harden(
     model: o.ModelSource,
-    data: Lessons,
+    data: TrainSet,
     attack: Annotated[
         str, Option("--attack", "-a", metavar="NAME:KEY=VALUE", help="Such as pgd:eps=2/255.")
     ] = "pixel",
-    test: Exam = None,
+    test: TestSet = None,
     labels: o.Labels = None,
     out: Annotated[
         Path | None,
@@ -69,7 +69,7 @@ def harden(
 ) -> None:
     """Fine-tune a PyTorch model against an attack, write new weights, and audit them."""
     with redirect_stdout(sys.stderr):
-        hardened = pixelaudit.harden(
+        hardened = pa.harden(
             settings.load(model), data, labels, attack, test=test, out=out, epochs=epochs,
             limit=limit, seed=seed, bits=bits, window=window, allow_chance=allow_chance,
         )  # fmt: skip

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-import pixelaudit
+import pixelaudit as pa
 from pixelaudit.cli import attack, learn, read, reproduce, study
 from pixelaudit.cli.output import (
     BAD_INPUT,
@@ -38,9 +38,9 @@ def _root(
     context: typer.Context,
     version: Annotated[bool, Option("--version", help="Print the version.")] = False,
 ) -> None:
-    """Find out how easily an image classifier is fooled, and get the proof."""
+    """Find out how easily an image classifier is fooled, and get the images that do it."""
     if version or context.invoked_subcommand is None:
-        print(f"pixelaudit {pixelaudit.__version__}" if version else context.get_help())
+        print(f"pixelaudit {pa.__version__}" if version else context.get_help())
         raise typer.Exit
 
 
@@ -95,7 +95,7 @@ def _request_to_report(error: Exception) -> str:
             suffix=".log",
             delete=False,
         ) as log:
-            print(f"pixelaudit {pixelaudit.__version__}, Python {sys.version}", file=log)
+            print(f"pixelaudit {pa.__version__}, Python {sys.version}", file=log)
             traceback.print_exception(error, file=log)
     except OSError:
         return request

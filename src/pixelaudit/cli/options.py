@@ -5,14 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import update_wrapper
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import pixelaudit as pa
 from pixelaudit.core.errors import InputError
-
-if TYPE_CHECKING:
-    from pixelaudit.models import Model
 
 
 def _model_option(metavar: str | None, help: str, *names: str) -> Any:
@@ -62,7 +60,7 @@ FailUnder = Annotated[
     list[str] | None,
     Option(
         metavar="[BUDGET:]SHARE",
-        help="Exit with status 1 if accuracy under attack is lower: 40%, pixels=1:40%, "
+        help="Exit with status 1 if robust accuracy is lower: 40%, pixels=1:40%, "
         "linf=2/255:40%, l2=0.5:40% or, for a targeted attack, target=cat:40%. May be repeated.",
     ),
 ]
@@ -124,16 +122,14 @@ class ModelOptions:
     rate_limit: Annotated[float | None, _server_option("N", "Requests a second.")] = None
     max_batch: Annotated[int, _server_option("N", "Images in each request.")] = 32
 
-    def load(self, source: str) -> "Model":
+    def load(self, source: str) -> "pa.Model":
         return self.load_all([source])[0]
 
-    def load_all(self, sources: Sequence[str]) -> list["Model"]:
-        from pixelaudit.api.defended import defended
-        from pixelaudit.defences import parse
-        from pixelaudit.models.loading import load_models
-
-        defences = list(map(parse, self.defence or ()))
-        return [defended(model, *defences) for model in load_models(sources, **self._parsed())]
+    def load_all(self, sources: Sequence[str]) -> "list[pa.Model]":
+        defences = list(map(pa.defences.parse, self.defence or ()))
+        return [
+            pa.defended(model, *defences) for model in pa.load_models(sources, **self._parsed())
+        ]
 
     def _parsed(self) -> dict[str, Any]:
         numbers = {"mean": numbers_in("--mean", self.mean), "std": numbers_in("--std", self.std)}

@@ -7,13 +7,11 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import pixelaudit as pa
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.text import escaped, escaped_lines
-
-if TYPE_CHECKING:
-    from pixelaudit.api.result import Result
 
 BELOW_THRESHOLD, BAD_INPUT, SOME_ERRORS, INTERNAL_ERROR = 1, 2, 3, 4
 INTERRUPTED, READER_LEFT = 130, 141
@@ -45,7 +43,7 @@ def show(facts: dict[str, Any], text_at_width: Callable[[int], str], as_json: bo
         raise InputError(f"cannot write the result to stdout ({error.strerror})") from error
 
 
-def present(result: "Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:
+def present(result: "pa.Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:
     """Writes the report, prints the summary, and returns the exit status."""
     try:
         result.report()
@@ -57,12 +55,11 @@ def present(result: "Result", as_json: bool, thresholds: Sequence[str] = ()) -> 
     return print_summary(result, as_json, thresholds)
 
 
-def print_summary(result: "Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:
-    from pixelaudit.api.result import REPORT
+def print_summary(result: "pa.Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:
     from pixelaudit.report.text import summary_text
 
-    page, summary = result.folder / REPORT, result.summary()
-    for name, reason in result.store.errors(limit=10):
+    page, summary = result.report_path, result.summary()
+    for name, reason in result.errors():
         say(f"error in {name}: {reason}")
     shortfalls = result.shortfalls(*thresholds)
     facts = {"run": str(result.folder), "report": str(page), **summary.as_dict()}
@@ -73,7 +70,7 @@ def print_summary(result: "Result", as_json: bool, thresholds: Sequence[str] = (
     return BELOW_THRESHOLD if shortfalls else SOME_ERRORS if summary.errors else 0
 
 
-def refresh_report(result: "Result") -> None:
+def refresh_report(result: "pa.Result") -> None:
     """For figures that are already printed, so a folder that cannot be written to is no error."""
     try:
         say(f"Report: {result.report()}")

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import pixelaudit
+import pixelaudit as pa
 from pixelaudit.cli import options as o
 from pixelaudit.cli.output import present, refresh_report, show
 
 
 def report(run: o.RunFolder, fail_under: o.FailUnder = None, as_json: o.Json = False) -> int:
     """Write RUN/report.html again, and print the summary. The run may be under way."""
-    status = present(pixelaudit.open_run(run), as_json, fail_under or ())
+    status = present(pa.open_run(run), as_json, fail_under or ())
     return status if fail_under else 0
 
 
@@ -22,7 +22,7 @@ def compare(
     as_json: o.Json = False,
 ) -> None:
     """Give the difference in accuracy between two runs, image by image, with its interval."""
-    found = pixelaudit.compare(a, later := pixelaudit.open_run(b))
+    found = pa.compare(a, later := pa.open_run(b))
     show(found.as_dict(), found.text, as_json)
     refresh_report(later)
 
@@ -33,5 +33,5 @@ def export(
     force: Annotated[bool, Option("--force", help="Replace FILE if it exists.")] = False,
 ) -> None:
     """Write a row for each of a run's outcomes."""
-    written = pixelaudit.open_run(run).export(file, overwrite=force)
+    written = pa.open_run(run).export(file, overwrite=force)
     show({}, lambda _: str(written), as_json=False)

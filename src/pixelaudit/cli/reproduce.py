@@ -1,4 +1,4 @@
-"""The two papers' experiments. Each imports what it needs only when it runs."""
+"""The two papers' experiments."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-import pixelaudit
+import pixelaudit as pa
 from pixelaudit.cli import options as o
 from pixelaudit.cli.output import show
 from pixelaudit.core.errors import InputError
@@ -50,7 +50,7 @@ def one_pixel(
     as_json: o.Json = False,
 ) -> None:
     """Reproduce "One Pixel Attack for Fooling Deep Neural Networks"."""
-    found = pixelaudit.reproduce_one_pixel(
+    found = pa.reproduce_one_pixel(
         cifar, kaggle=kaggle, imagenet=imagenet, alexnet=alexnet, networks=network, out=out,
         size=_size(full, tiny), scale=scale, seed=seed, device=device,
     )  # fmt: skip
@@ -73,7 +73,7 @@ def pixel_forensics(
     as_json: o.Json = False,
 ) -> None:
     """Reproduce "Delving into the pixels of adversarial samples", as it ran and soundly."""
-    found = pixelaudit.reproduce_pixel_forensics(
+    found = pa.reproduce_pixel_forensics(
         imagenet, labels, inception=inception, resnet=resnet, vgg=vgg, out=out,
         size=_size(full, tiny), scale=scale, seed=seed, device=device,
     )  # fmt: skip

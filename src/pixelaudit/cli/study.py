@@ -1,18 +1,18 @@
-"""The commands that study what an attack left. Each imports what it needs only when it runs."""
+"""The commands that study what an attack left."""
 
 import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-import pixelaudit
+import pixelaudit as pa
 from pixelaudit.cli import options as o
 from pixelaudit.cli.output import new_folder, refresh_report, show
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.files import refuse_used_folder
 
 
 @o.with_model_options
@@ -33,17 +33,16 @@ def transfer(
     settings: o.ModelOptions,
 ) -> None:
     """Measure how often a run's examples fool other models."""
-    from pixelaudit.report.transfer import transfer_text
 
     folders = [item for item in rest if Path(item).is_dir()]
-    runs = [pixelaudit.open_run(folder) for folder in (str(run), *folders)]
+    runs = [pa.open_run(folder) for folder in (str(run), *folders)]
     if not (sources := [item for item in rest if item not in folders]):
         raise InputError("name a model after the runs")
     with redirect_stdout(sys.stderr):
-        found = pixelaudit.transfer(
+        found = pa.transfer(
             runs, settings.load_all(sources), batch_size=batch_size, allow_chance=allow_chance
         )
-    show(found.as_dict(), partial(transfer_text, found.pairs, found.notes), as_json)
+    show(found.as_dict(), found.text, as_json)
     for result in runs:
         refresh_report(result)
 
@@ -54,11 +53,11 @@ def inspect(
     ],
     perturbed: Annotated[Path | None, Argument(help="The same, after the attack.")] = None,
     eps: Annotated[
-        str | None, Option(metavar="8/255", help="The attack's budget, on the 0..1 scale.")
+        str | None, Option(metavar="8/255", help="The attack's limit, on the 0..1 scale.")
     ] = None,
     norm: Annotated[str, Option(metavar="linf|l2", help="The norm of --eps.")] = "linf",
     pixels: Annotated[
-        int | None, Option(metavar="N", help="The budget of a few-pixel attack.")
+        int | None, Option(metavar="N", help="The limit of a few-pixel attack.")
     ] = None,
     space: Annotated[
         str | None,
@@ -80,18 +79,17 @@ def inspect(
     as_json: o.Json = False,
 ) -> None:
     """Check adversarial examples from any tool for faults, and show what they did to the pixels."""
-    from pixelaudit.core.files import refuse_used_folder
 
     refuse_used_folder(folder := out or new_folder("inspect"))
     if perturbed is None and (eps or pixels):
         raise InputError("a budget is for two sets of images: give CLEAN and PERTURBED")
     if perturbed is None:
         shown = show_in or space or "pixel"
-        found = pixelaudit.inspect_run(clean, attack, show_in=shown, progress=True)
+        found = pa.inspect_run(clean, attack, show_in=shown, progress=True)
     elif attack:
         raise InputError("--attack is for a run's folder, given alone")
     else:
-        found = pixelaudit.inspect(
+        found = pa.inspect(
             clean, perturbed, eps=eps, norm=norm, pixels=pixels, space=space, show_in=show_in,
             mean=o.numbers_in("--mean", mean), std=o.numbers_in("--std", std), progress=True,
             bits=bits, window=window,
@@ -100,7 +98,7 @@ def inspect(
     text = found.text
     show(found.as_dict() | {"plots": str(plots)}, lambda w: f"{text(w)}\nPlots: {plots}", as_json)
     if perturbed is None:
-        refresh_report(pixelaudit.open_run(clean))
+        refresh_report(pa.open_run(clean))
 
 
 @o.with_model_options
@@ -146,29 +144,20 @@ def defend(
     settings: o.ModelOptions,
 ) -> None:
     """Measure defences and detectors on a run, and attack them afresh."""
-    from pixelaudit.report.protection import protection_text
 
-    result, defences = pixelaudit.open_run(run), settings.defence
+    result, defences = pa.open_run(run), settings.defence
     settings = replace(settings, defence=None)
     if model is None and settings != o.ModelOptions(device=settings.device):
         raise InputError("the model options go with --model")
     is_all = not (defences or detector)
     with redirect_stdout(sys.stderr):
-        found = pixelaudit.defend(
-            result,
-            settings.load(model) if model else None,
-            data,
-            labels,
+        found = pa.defend(
+            result, settings.load(model) if model else None, data, labels,
             defences=None if is_all else defences or [],
             detectors=None if is_all else detector or [],
-            attacks=attack,
-            other=other,
-            bits=bits,
-            window=window,
-            limit=limit,
-            false_positive_rate=false_positive_rate,
-            paper_thresholds=paper_thresholds,
+            attacks=attack, other=other, bits=bits, window=window, limit=limit,
+            false_positive_rate=false_positive_rate, paper_thresholds=paper_thresholds,
             device=settings.device,
-        )
-    show(found.as_dict(), partial(protection_text, found.rows, found.notes), as_json)
+        )  # fmt: skip
+    show(found.as_dict(), found.text, as_json)
     refresh_report(result)

@@ -13,6 +13,10 @@ class ModelError(RuntimeError):
     """A model that passed its start-up check failed later."""
 
 
+class UnreadableError(Exception):
+    """One image cannot be read; the others may still be."""
+
+
 def one_line(error: BaseException, limit: int = 240) -> str:
     """Describe someone else's exception briefly enough to sit inside our own message."""
     kind = "" if isinstance(error, ModelError) else f"{type(error).__name__}: "

@@ -9,10 +9,6 @@ import numpy as np
 from pixelaudit.core.arrays import Ints, Pixels
 
 
-class UnreadableError(Exception):
-    """One image cannot be read; the others may still be."""
-
-
 class Numbers(Sequence[str]):
     """The names of images that have only their place."""
 

@@ -8,8 +8,7 @@ from typing import Any, BinaryIO
 from PIL import ExifTags, Image
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import one_line
-from pixelaudit.data.dataset import UnreadableError
+from pixelaudit.core.errors import UnreadableError, one_line
 from pixelaudit.data.depth import UNSTATED, Depth, Samples
 from pixelaudit.data.samples import is_deep, orientation, samples_of
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pixelaudit.core.errors import InputError
-from pixelaudit.data.dataset import Dataset, UnreadableError
+from pixelaudit.core.errors import InputError, UnreadableError
+from pixelaudit.data.dataset import Dataset
 from pixelaudit.data.depth import Depth
 from pixelaudit.data.files import deep_samples, read_image, upright_size
 from pixelaudit.data.folder_tables import find_table, require_no_unused_table

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image
 
 from pixelaudit.core.arrays import Pixels, to_bytes
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import InputError, UnreadableError, one_line
 from pixelaudit.data.arrays import as_batch, plain_numbers, scale_to_bytes
 from pixelaudit.data.columns import label_column
-from pixelaudit.data.dataset import Dataset, Numbers, UnreadableError
+from pixelaudit.data.dataset import Dataset, Numbers
 from pixelaudit.data.depth import Depth, Samples, spread
 from pixelaudit.data.samples import samples_of
 

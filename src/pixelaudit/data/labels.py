@@ -9,8 +9,8 @@ import numpy as np
 
 from pixelaudit.core.arrays import Ints
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError
-from pixelaudit.data.dataset import Dataset, UnreadableError
+from pixelaudit.core.errors import InputError, UnreadableError
+from pixelaudit.data.dataset import Dataset
 from pixelaudit.data.depth import spread
 from pixelaudit.data.wording import some
 

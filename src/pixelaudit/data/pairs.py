@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Floats, Pixels
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import InputError, UnreadableError, one_line
 from pixelaudit.core.spaces import PIXEL, SPACES, UNIT, Space
 from pixelaudit.data.arrays import (
     as_batch,
@@ -21,7 +21,7 @@ from pixelaudit.data.arrays import (
     open_npz,
     pick_keys,
 )
-from pixelaudit.data.dataset import Numbers, UnreadableError
+from pixelaudit.data.dataset import Numbers
 from pixelaudit.data.depth import OPTIONS, Depth, Window, spread
 from pixelaudit.data.folders import of_files
 from pixelaudit.data.listing import list_images

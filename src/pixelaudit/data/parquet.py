@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError, one_line, require_extra
+from pixelaudit.core.errors import InputError, UnreadableError, one_line, require_extra
 from pixelaudit.core.limits import require_modest_expansion
 from pixelaudit.data.columns import label_column
-from pixelaudit.data.dataset import Dataset, Numbers, UnreadableError
+from pixelaudit.data.dataset import Dataset, Numbers
 from pixelaudit.data.depth import Depth, Samples
 from pixelaudit.data.files import deep_samples, read_image, upright_size
 from pixelaudit.data.labels import with_labels

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pixelaudit.attacks.base import Attack
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError
+from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.core.framing import parse_size
 from pixelaudit.core.resize import frame
-from pixelaudit.data.dataset import Dataset, UnreadableError
+from pixelaudit.data.dataset import Dataset
 from pixelaudit.data.labels import LabelOf, match_labels
 from pixelaudit.models import Model
 from pixelaudit.models.calibration import calibrate

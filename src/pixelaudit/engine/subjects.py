@@ -7,12 +7,11 @@ import numpy as np
 
 from pixelaudit.attacks.base import Attack
 from pixelaudit.core.arrays import Floats, Pixels
-from pixelaudit.core.errors import ModelError
+from pixelaudit.core.errors import ModelError, UnreadableError
 from pixelaudit.core.goal import Goal, softmax
 from pixelaudit.core.outcome import Outcome, Sample, Status, model_failed
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import image_digest, stream
-from pixelaudit.data.dataset import UnreadableError
 from pixelaudit.engine.failures import Watch
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.verify import Judge

@@ -1,4 +1,4 @@
-"""Robust accuracy: the worst case for each image, over all attacks, within each budget."""
+"""Robust accuracy: the worst case for each image, over all attacks, within each threat model."""
 
 import math
 from bisect import bisect_left
@@ -28,7 +28,7 @@ class Reach:
     With a target, only the images of other classes are here, and only the target fools them.
     """
 
-    budgets: list[ThreatModel]  # of the attacks
+    threats: list[ThreatModel]  # of the attacks
     samples: Ints
     smallest: Floats
     searched: Floats
@@ -61,7 +61,7 @@ def reaches(run: RunReader) -> dict[tuple[Target, Norm], Reach]:
 
 
 def accuracy_curves(run: RunReader) -> dict[Target, dict[ThreatModel, Rate]]:
-    """For each norm, from its smallest budget up."""
+    """For each norm, from its smallest limit up."""
     curves: dict[Target, dict[ThreatModel, Rate]] = {None: {}}
     for (target, norm), reach in reaches(run).items():
         curve = {threat_model(norm, limit): reach.accuracy(limit) for limit in reach.limits}
@@ -69,19 +69,19 @@ def accuracy_curves(run: RunReader) -> dict[Target, dict[ThreatModel, Rate]]:
     return curves
 
 
-def is_among(budget: ThreatModel, searched: Iterable[ThreatModel]) -> bool:
-    """An attack within a larger budget does not look for the examples of a smaller one."""
-    return not {budget, threat_model(budget.norm, None)}.isdisjoint(searched)
+def is_among(threat: ThreatModel, searched: Iterable[ThreatModel]) -> bool:
+    """An attack within a larger limit does not look for the examples of a smaller one."""
+    return not {threat, threat_model(threat.norm, None)}.isdisjoint(searched)
 
 
 def target_name(run: RunReader, target: Target) -> str:
     return run.info.class_name(target) if isinstance(target, int) else str(target)
 
 
-def change_in_words(budget: ThreatModel, target: str | None) -> str:
+def change_in_words(threat: ThreatModel, target: str | None) -> str:
     if target is None:
-        return str(budget)
-    return f"{budget}, targeted at {'a random class' if target == 'random' else target}"
+        return str(threat)
+    return f"{threat}, targeted at {'a random class' if target == 'random' else target}"
 
 
 def target_of(run: RunReader, attack: AttackRecord) -> Target:
@@ -97,18 +97,18 @@ def target_of(run: RunReader, attack: AttackRecord) -> Target:
 def _reach(run: RunReader, target: Target, attacks: list[AttackRecord]) -> Reach:
     rows = queries.smallest_examples(run, attacks, target)
     samples, smallest, searched = np.array(rows, float).reshape(-1, 3).T
-    budgets = [attack.threat_model for attack in attacks]
-    limits = _limits(run, attacks[0].norm, budgets, smallest)
-    return Reach(budgets, samples.astype(np.int64), smallest, searched, limits)
+    threats = [attack.threat_model for attack in attacks]
+    limits = _limits(run, attacks[0].norm, threats, smallest)
+    return Reach(threats, samples.astype(np.int64), smallest, searched, limits)
 
 
 def _limits(
-    run: RunReader, norm: Norm, budgets: list[ThreatModel], smallest: Floats
+    run: RunReader, norm: Norm, threats: list[ThreatModel], smallest: Floats
 ) -> list[float]:
     """Those that were asked for; after a search for the smallest, those that it found."""
-    limits = {budget.limit for budget in budgets if budget.limit is not None}
+    limits = {threat.limit for threat in threats if threat.limit is not None}
     found = sorted({size for size in smallest.tolist() if 0 < size < math.inf})
-    if threat_model(norm, None) not in budgets:
+    if threat_model(norm, None) not in threats:
         return sorted(limits)
     if norm == "pixels":
         return sorted(limits | {1, *map(int, found)})

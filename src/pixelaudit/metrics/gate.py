@@ -37,7 +37,7 @@ _ONLY_TARGETED = (
 @dataclass(frozen=True)
 class Threshold:
     share: Fraction
-    budget: ThreatModel | None  # None for the one with the lowest accuracy
+    threat: ThreatModel | None  # None for the one with the lowest accuracy
     target: str | None = None
 
     @classmethod
@@ -57,18 +57,18 @@ class Threshold:
         if norm is None:
             return cls(share, None, target)
         norm, limit = cast(Norm, norm.lower()), float(top) / int(bottom or 1)
-        budget = (
+        threat = (
             threat_model(norm, int(limit))
             if norm == "pixels"
             else threat_model_for_eps(norm, limit)
         )
-        if not budget.limit or (norm == "linf" and limit >= 1):
+        if not threat.limit or (norm == "linf" and limit >= 1):
             raise InputError(f"the budget in {given} is 1 pixel or more, or an eps such as 8/255")
-        return cls(share, budget, target)
+        return cls(share, threat, target)
 
     def require_among(self, attacks: Sequence[tuple[ThreatModel, object]]) -> None:
-        """Refuses it if attacks with these budgets and targets cannot decide it."""
-        self._require_budget([budget for budget, _ in attacks])
+        """Refuses it if attacks with these threat models and targets cannot decide it."""
+        self._require_threat([threat for threat, _ in attacks])
         is_untargeted = self.target is None
         if not self._is_searched(
             [b for b, aim in attacks if (aim in (None, "all")) == is_untargeted]
@@ -77,7 +77,7 @@ class Threshold:
 
     def shortfall(self, run: RunReader) -> str | None:
         """An image with an error is not known to be robust, so here it counts as wrong."""
-        self._require_budget([attack.threat_model for attack in run.attacks])
+        self._require_threat([attack.threat_model for attack in run.attacks])
         wanted = f"{float(100 * self.share):.10g}%"
         if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
@@ -88,30 +88,30 @@ class Threshold:
                 run.info.images if target is None else len(reach.samples),
             )
             for (aim, norm), reach in reaches(run).items()
-            if aim == target and self._is_searched(reach.budgets)
-            for limit in ([self.budget.limit or 0] if self.budget else reach.limits)
+            if aim == target and self._is_searched(reach.threats)
+            for limit in ([self.threat.limit or 0] if self.threat else reach.limits)
         }
         if not rates and target is None:
             return _ONLY_TARGETED
         if not rates:
             raise InputError(self._no_such_search())
-        budget, rate = min(rates.items(), key=lambda row: row[1].value or 0)
+        threat, rate = min(rates.items(), key=lambda row: row[1].value or 0)
         if rate.total and Fraction(rate.count, rate.total) >= self.share:
             return None
-        change = change_in_words(budget, None if target is None else target_name(run, target))
+        change = change_in_words(threat, None if target is None else target_name(run, target))
         errors = f", counting {len(failed):,} with errors as wrong" if failed else ""
         return f"accuracy within {change} is {rate}{errors}, below {wanted}"
 
-    def _is_searched(self, budgets: Sequence[ThreatModel]) -> bool:
-        return bool(budgets) if self.budget is None else is_among(self.budget, budgets)
+    def _is_searched(self, threats: Sequence[ThreatModel]) -> bool:
+        return bool(threats) if self.threat is None else is_among(self.threat, threats)
 
-    def _require_budget(self, searched: Sequence[ThreatModel]) -> None:
+    def _require_threat(self, searched: Sequence[ThreatModel]) -> None:
         if not self._is_searched(searched):
             known = ", ".join(dict.fromkeys(str(b) for b in searched if b.limit)) or "other norms"
-            raise InputError(f"no attack searches {self.budget}, only {known}")
+            raise InputError(f"no attack searches {self.threat}, only {known}")
 
     def _no_such_search(self) -> str:
-        within = f" within {self.budget}" if self.budget else ""
+        within = f" within {self.threat}" if self.threat else ""
         return f"no attack aims at {self.target}{within}"
 
     def _target_in(self, run: RunReader) -> Target:

@@ -67,7 +67,7 @@ class Summary:
     images: int  # finished so far
     errors: int  # images on which anything ended in an error
     clean_accuracy: Rate
-    accuracy: dict[ThreatModel, Rate]  # the images that no attack fooled within each budget
+    accuracy: dict[ThreatModel, Rate]  # the images that no attack fooled within each threat model
     attacks: list[AttackSummary]
     notes: list[str]
     # The same for each target of an attack, over the images of the other classes.
@@ -83,11 +83,11 @@ class Summary:
 
     @property
     def norms(self) -> list[Norm]:
-        return list(dict.fromkeys(budget.norm for budget in self.accuracy))
+        return list(dict.fromkeys(threat.norm for threat in self.accuracy))
 
     @property
     def headline(self) -> dict[ThreatModel, Rate]:
-        """For each norm, the first budget that did harm; the largest if none did."""
+        """For each norm, the first limit that did harm; the largest if none did."""
         chosen: dict[ThreatModel, Rate] = {}
         for norm in self.norms:
             rows = [(b, rate) for b, rate in self.accuracy.items() if b.norm == norm and rate.total]
@@ -98,7 +98,7 @@ class Summary:
         return chosen
 
     def curve(self, norm: Norm) -> dict[float, Rate]:
-        """Accuracy against the budget, in one norm."""
+        """Accuracy against the limit, in one norm."""
         return {b.limit or 0: rate for b, rate in self.accuracy.items() if b.norm == norm}
 
     def as_dict(self) -> dict[str, Any]:

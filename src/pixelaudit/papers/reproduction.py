@@ -11,10 +11,10 @@ from typing import Any, Literal, NamedTuple
 
 from matplotlib.figure import Figure
 
+import pixelaudit as pa
 from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import InputError, require_choice
 from pixelaudit.core.files import filling, write_json
-from pixelaudit.models import Model, load_model
 from pixelaudit.report.figures import as_svg
 from pixelaudit.report.pages import write_page
 from pixelaudit.report.tables import Grid, as_text
@@ -93,14 +93,18 @@ def publish(
     return found
 
 
-def load_or_hint(source: Any, option: str, device: str) -> Model:
+def load_or_hint(source: Any, option: str, device: str) -> pa.Model:
     try:
-        return load_model(source, device=device)
+        return pa.load_model(source, device=device)
     except InputError as error:
         raise InputError(f"{error}; --{option} MODEL names a stand-in") from error
 
 
-def labelled(role: str, model: Model, genuine: str) -> str:
+def name_if_targeted(name: str, is_targeted: bool) -> str:
+    return f"{name}-targeted" if is_targeted else name
+
+
+def labelled(role: str, model: pa.Model, genuine: str) -> str:
     """The paper's name for a network, or the model's own if it only stands in."""
     name = Path(model.name.split(":")[-1]).name.split(".")[0]
     return role if re.sub("[-_]", "", name.lower()) == genuine else f"{name} (stand-in for {role})"

@@ -40,9 +40,9 @@ def plots_of(run: RunReader, summary: Summary) -> dict[str, Plot]:
         **{f"accuracy-{norm}": partial(_accuracy, summary, norm) for norm in summary.norms},
         "queries": partial(_queries, run, summary),
     }
-    if budget := next(iter(summary.headline), None):
-        makers["class-pairs"] = partial(_class_pairs, run, budget)
-        makers["weakest-classes"] = partial(_weakest, run, budget)
+    if threat := next(iter(summary.headline), None):
+        makers["class-pairs"] = partial(_class_pairs, run, threat)
+        makers["weakest-classes"] = partial(_weakest, run, threat)
     makers["winning-pixels"] = partial(_winning_pixels, run)
     return {name: plot for name, make in makers.items() if (plot := make())}
 
@@ -93,14 +93,14 @@ def _queries(run: RunReader, summary: Summary) -> Plot | None:
     return Plot("Success against queries", caption, figure)
 
 
-def _class_pairs(run: RunReader, budget: ThreatModel) -> Plot | None:
-    if not (pairs := queries.class_pairs(run, budget)):
+def _class_pairs(run: RunReader, threat: ThreatModel) -> Plot | None:
+    if not (pairs := queries.class_pairs(run, threat)):
         return None
     rows = columns = list(range(run.info.classes))
-    caption = f"Images fooled within {budget}."
+    caption = f"Images fooled within {threat}."
     if run.info.classes > _MOST_CLASSES:
         rows, columns = _most_involved(pairs)
-        caption = f"Images fooled within {budget}, for the commonest pairs."
+        caption = f"Images fooled within {threat}, for the commonest pairs."
     figure, axes = new_figure(height=3.6)
     counts = np.array([[pairs[row, column] for column in columns] for row in rows])
     draw_pairs(axes, counts, *(list(map(run.info.class_name, side)) for side in (rows, columns)))
@@ -117,8 +117,8 @@ def _most_involved(pairs: Counter[tuple[int, int]]) -> tuple[list[int], list[int
     return sorted(rows), sorted(columns)
 
 
-def _weakest(run: RunReader, budget: ThreatModel) -> Plot | None:
-    rates = {label: Rate(*counts) for label, *counts in queries.fooled_by_class(run, budget)}
+def _weakest(run: RunReader, threat: ThreatModel) -> Plot | None:
+    rates = {label: Rate(*counts) for label, *counts in queries.fooled_by_class(run, threat)}
     if not any(rate.count for rate in rates.values()):
         return None
     # By the interval's lower end, so that one image of one does not lead.
@@ -136,7 +136,7 @@ def _weakest(run: RunReader, budget: ThreatModel) -> Plot | None:
     axes.set(xlim=(0, 1), ylim=(len(shown) - 0.5, -0.5), xlabel="fooled, of the right images")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="x")
-    return Plot("The weakest classes", f"Within {budget}, with 95% intervals.", figure)
+    return Plot("The weakest classes", f"Within {threat}, with 95% intervals.", figure)
 
 
 def _winning_pixels(run: RunReader) -> Plot | None:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
-from pixelaudit.metrics.transfer import stored_pairs
 from pixelaudit.store import RunReader
 
 _NAME = r"""[^\s/\\'"()<>|]+"""
@@ -17,12 +16,11 @@ _FOLDERS = re.compile(
 _PLACEHOLDER = "http://HOST:PORT/v2/models/"
 
 
-def private_paths(run: RunReader) -> list[str]:
+def private_paths(run: RunReader, others: Iterable[str]) -> list[str]:
     """The folders that the run's arguments name, longest first. They may have spaces in them."""
     info = run.info
     texts = [info.model, info.data, *info.arguments.values(), *info.model_source.values()]
-    texts += [*info.arguments.get("model", {}).values(), *info.model_settings.values()]
-    texts += [name for pair in stored_pairs(run) for name in (pair.source, pair.target)]
+    texts += [*info.arguments.get("model", {}).values(), *info.model_settings.values(), *others]
     paths = [re.sub("^hf:", "", text) for text in texts if isinstance(text, str)]
     paths += [str(run.folder), str(Path.cwd() / "file"), str(Path.home() / "file")]
     folders = {_folder_of(path) for path in paths if _LEAVES_FOLDER.match(path)}

@@ -19,7 +19,7 @@ def repeating(run: RunReader) -> str:
         options["bits"] = int(options["bits"])
     if not info.arguments.get("model") or not info.arguments.get("data"):
         given = "".join(f", {name}={value!r}" for name, value in options.items())
-        labels = ", labels" * (info.labels == "given")
+        labels = ", labels" if info.labels == "given" else ""
         return f"pa.audit(model, images{labels}, attacks={attacks!r}{given})"
 
     model = dict(info.arguments["model"])

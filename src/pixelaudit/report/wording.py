@@ -2,14 +2,38 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import groupby
 
 from pixelaudit.core.outcome import Outcome
 from pixelaudit.core.text import counted
-from pixelaudit.core.threat import threat_model
+from pixelaudit.core.threat import ThreatModel, threat_model
 from pixelaudit.metrics.accuracy import change_in_words
+from pixelaudit.metrics.rates import Rate
 from pixelaudit.metrics.summary import AttackSummary, Summary
 from pixelaudit.report.tables import DASH
 from pixelaudit.store import RunInfo
+
+_MOST_ROWS = 8
+
+
+def accuracy_rows(summary: Summary, is_thinned: bool = True) -> list[tuple[str, Rate]]:
+    """Clean accuracy, then each threat model's, and last those of targeted attacks."""
+    rows = [("none", summary.clean_accuracy)]
+    for target, curve in [(None, summary.accuracy), *summary.targeted.items()]:
+        threats = _thinned(list(curve)) if is_thinned else curve
+        rows += [(change_in_words(threat, target), curve[threat]) for threat in threats]
+    return rows
+
+
+def _thinned(curves: list[ThreatModel]) -> list[ThreatModel]:
+    """A long curve keeps both of its ends."""
+    kept = []
+    for _, group in groupby(curves, key=lambda threat: threat.norm):
+        threats = list(group)
+        last = len(threats) - 1
+        steps = {round(step * last / (_MOST_ROWS - 1)) for step in range(_MOST_ROWS)}
+        kept += [threats[step] for step in sorted(steps)]
+    return kept
 
 
 def cautions(summary: Summary) -> Iterator[str]:
@@ -28,37 +52,37 @@ def answer(summary: Summary) -> Iterator[tuple[str, str, str]]:
         yield "No image has a result", "", "."
     elif has_labels:
         yield "It gets ", f"{clean.value:.1%}", f" of {counted(clean.total, 'image')} right."
-    for budget, rate in summary.headline.items():
+    for threat, rate in summary.headline.items():
         change = {
-            "pixels": f"{budget} changed",
-            "linf": f"no value moved by over {255 * (budget.limit or 0):.0f} of 255 levels",
-            "l2": f"a change within {budget}",
-        }[budget.norm]
+            "pixels": f"{threat} changed",
+            "linf": f"no value moved by over {255 * (threat.limit or 0):.0f} of 255 levels",
+            "l2": f"a perturbation within {threat}",
+        }[threat.norm]
         if has_labels:
             yield f"With {change}, it gets at most ", f"{rate.value:.1%}", "."
         else:
             overturned = f"{rate.total - rate.count:,} of {counted(rate.total, 'image')}"
             yield f"With {change}, its answer was overturned on ", overturned, "."
     for target, curve in summary.targeted.items():
-        budget, rate = min(curve.items(), key=lambda row: row[1].value or 0)
+        threat, rate = min(curve.items(), key=lambda row: row[1].value or 0)
         if rate.total:
-            change = change_in_words(budget, target)
+            change = change_in_words(threat, target)
             others = f" of the {counted(rate.total, 'image')} of other classes."
             yield f"With {change}, it keeps at most ", f"{rate.value:.1%}", others
 
 
 def searches(summary: Summary) -> Iterator[str]:
-    """A line for each kind of attack: its budgets, and how hard it tried."""
+    """A line for each kind of attack: its threat models, and how hard it tried."""
     kinds = defaultdict(list)
     for attack in (own.attack for own in summary.attacks):
         unit = "gradient passes" if attack.counts_gradients else "queries"
         aim = "" if attack.target is None else f" and target ({attack.target})"
         limit = f"up to {attack.queries:,} {unit} for each image{aim}"
-        smallest = "the fewest pixels" if attack.norm == "pixels" else "the smallest change"
-        budget = smallest if attack.threat_model.limit is None else str(attack.threat_model)
-        kinds[attack.text.split(":")[0], limit].append(budget)
-    for (name, limit), budgets in kinds.items():
-        yield f"{name}, for {', '.join(dict.fromkeys(budgets))}: {limit}."
+        smallest = "the fewest pixels" if attack.norm == "pixels" else "the smallest perturbation"
+        threat = smallest if attack.threat_model.limit is None else str(attack.threat_model)
+        kinds[attack.text.split(":")[0], limit].append(threat)
+    for (name, limit), threats in kinds.items():
+        yield f"{name}, for {', '.join(dict.fromkeys(threats))}: {limit}."
 
 
 def effort(summary: AttackSummary) -> str:

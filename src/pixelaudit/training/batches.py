@@ -3,27 +3,27 @@
 import numpy as np
 
 from pixelaudit.core.arrays import Flags, Ints, Pixels
-from pixelaudit.training.material import Material
 from pixelaudit.training.recipes import LARGEST_SHIFT
+from pixelaudit.training.splits import LabelledImages
 
 
 class Batches:
     """A batch depends on the seed and the step alone, so a resumed run is the unbroken one."""
 
-    def __init__(self, lessons: Material, size: int, seed: int, mirror: bool) -> None:
-        self._lessons, self._size, self._seed, self._mirror = lessons, size, seed, mirror
-        self.per_epoch = max(len(lessons.labels) // size, 1)
+    def __init__(self, train_set: LabelledImages, size: int, seed: int, mirror: bool) -> None:
+        self._train_set, self._size, self._seed, self._mirror = train_set, size, seed, mirror
+        self.per_epoch = max(len(train_set.labels) // size, 1)
 
     def at(self, step: int) -> tuple[Pixels, Ints, np.random.Generator]:
         """Images, labels, and a stream for the step's other choices."""
         epoch, place = divmod(step, self.per_epoch)
-        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._lessons.labels))
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._train_set.labels))
         chosen = order[place * self._size : (place + 1) * self._size]
         # Each image is mirrored in every other epoch, so that none is seen twice the same way.
         mirrored = ((chosen + epoch) % 2 == 1) & self._mirror
         rng = np.random.default_rng([self._seed, epoch, place])
-        images = _varied(self._lessons.images[chosen], mirrored, rng)
-        return images, self._lessons.labels[chosen], rng
+        images = _varied(self._train_set.images[chosen], mirrored, rng)
+        return images, self._train_set.labels[chosen], rng
 
 
 def _varied(images: Pixels, mirrored: Flags, rng: np.random.Generator) -> Pixels:

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ import torch
 from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import InputError, one_line
 from pixelaudit.core.files import replacing
+from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.training.optimisers import Optimisers
 
 _SECONDS_BETWEEN_SAVES = 30
@@ -46,17 +47,19 @@ class Checkpoint:
         stepper.optimisers.load(state["optimisers"])
         self.done = done
 
-    def steps(self) -> Iterator[float]:
-        """Takes the steps that are left, and yields the loss of each."""
+    def take_steps(self, display: ProgressDisplay, opening: str) -> None:
+        """Those that are left."""
+        display.say(opening)
         saved_at = time.monotonic()
-        while self.done < self._stepper.steps:
-            loss = self._stepper.step(self.done)
-            self.done += 1
-            is_last = self.done == self._stepper.steps
-            if is_last or time.monotonic() - saved_at >= _SECONDS_BETWEEN_SAVES:
-                self._save()
-                saved_at = time.monotonic()
-            yield loss
+        with display:
+            while self.done < self._stepper.steps:
+                loss = self._stepper.step(self.done)
+                self.done += 1
+                is_last = self.done == self._stepper.steps
+                if is_last or time.monotonic() - saved_at >= _SECONDS_BETWEEN_SAVES:
+                    self._save()
+                    saved_at = time.monotonic()
+                display.update(self.done, remark=f"loss {loss:.2f}")
 
     def _save(self) -> None:
         content = io.BytesIO()

@@ -18,9 +18,9 @@ from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.training.batches import Batches
 from pixelaudit.training.examples import with_faint_change, with_pixels
-from pixelaudit.training.material import Material
 from pixelaudit.training.muon import Muon
 from pixelaudit.training.optimisers import Optimisers
+from pixelaudit.training.splits import LabelledImages
 
 BATCH = 64
 # A step's length as a share of the weights' own: a stranger's may be on any scale.
@@ -35,7 +35,7 @@ class Hardener:
     """Dropout stays off. Batch norm learns only if enough images pass together."""
 
     def __init__(
-        self, model: Model, attack: Attack, lessons: Material, steps: int, seed: int
+        self, model: Model, attack: Attack, lessons: LabelledImages, steps: int, seed: int
     ) -> None:
         assert isinstance(model.backend, TorchBackend)
         self._backend, self._kind = model.backend, model.output or "logits"

@@ -8,10 +8,10 @@ from pixelaudit.cone.bfloat16 import has_bfloat16
 from pixelaudit.models.zoo.networks import NETWORKS
 from pixelaudit.training import fast_conv
 from pixelaudit.training.batches import Batches
-from pixelaudit.training.material import Material
 from pixelaudit.training.muon import Muon
 from pixelaudit.training.optimisers import Optimisers
 from pixelaudit.training.recipes import SIDES, Recipe
+from pixelaudit.training.splits import LabelledImages
 
 # Muon's steps add up like a random walk, so their length goes with the root of their number.
 _TOTAL_TURN, _LONGEST_TURN = 1.2, 0.1
@@ -20,7 +20,7 @@ _NORM_RATE = 0.02
 
 class Trainer:
     def __init__(
-        self, name: str, recipe: Recipe, lessons: Material, classes: int, seed: int,
+        self, name: str, recipe: Recipe, lessons: LabelledImages, classes: int, seed: int,
         device: torch.device,
     ) -> None:  # fmt: skip
         self._recipe, self._batches = recipe, Batches(lessons, recipe.batch, seed, mirror=True)

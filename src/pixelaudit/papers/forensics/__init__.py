@@ -4,13 +4,10 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import pixelaudit as pa
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.spaces import SPACES
-from pixelaudit.data import open_data
-from pixelaudit.engine.check import checked
-from pixelaudit.engine.prepare import prepare
-from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.papers.forensics import claims, figures, tables
 from pixelaudit.papers.forensics.attacker import SEARCHES
 from pixelaudit.papers.forensics.experiments import Experiments
@@ -55,28 +52,26 @@ def reproduce_pixel_forensics(
     only the new work.
     """
     effort, seed = Effort(size, scale), require_whole("seed", seed, least=0)
-    dataset, networks = open_data(imagenet, labels), {}
+    dataset, networks = pa.open_data(imagenet, labels), {}
     indices = dataset.sample(effort.images(1000, 1000), seed)
+    job: dict[str, Any] = {"size": size, "seed": seed, "images": len(dataset)}
     for role, option, source, genuine, space in (
         (INCEPTION, "inception", inception, "inceptionv3", "tf"),
         (VGG, "vgg", vgg, "vgg19", "caffe"),
         (RESNET, "resnet", resnet, "resnet50", "caffe"),
     ):
         model = load_or_hint(source, option, device)
-        if not isinstance(model.backend, TorchBackend):
+        if (backend := pa.torch_backend(model)) is None:
             raise InputError(f"--{option} must be a PyTorch model, unlike {model.name}")
-        # Keras resizes the whole image, where these models' own recipes crop it.
-        setup = prepare(
-            replace(model, framing=Framing(model.framing.size, 3)), dataset, indices, []
-        )
-        if setup.label_of is None:
+        if dataset.labels is None and dataset.read_label is None:
             raise InputError(f"{dataset.source} has no labels, and the paper's rates need them")
-        checked(setup, indices, allow_chance=False)
-        networks[role] = Network(role, labelled(role, model, genuine), setup, SPACES[space])
-    job: dict[str, Any] = {"size": size, "seed": seed, "images": len(dataset)}
-    job |= {f"{role} weights digest": n.backend.weights_digest() for role, n in networks.items()}
+        # Keras resizes the whole image, where these models' own recipes crop it.
+        model = replace(model, framing=Framing(model.framing.size, 3))
+        prepared = pa.prepare(model, dataset, limit=len(indices), seed=seed)
+        networks[role] = Network(role, labelled(role, model, genuine), *prepared, SPACES[space])
+        job[f"{role} weights digest"] = backend.weights_digest()
     folder = claim_folder(out, job)
-    lab = Experiments(folder, networks, indices, effort, seed, progress)
+    lab = Experiments(folder, networks, dataset, indices, effort, seed, progress)
     lab.run()
     l2, linf = SEARCHES[size]
     notes = [

@@ -7,16 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixelaudit.api.audit import audit
-from pixelaudit.api.result import Result
+import pixelaudit as pa
 from pixelaudit.attacks import parse
 from pixelaudit.core.arrays import Floats, Pixels
-from pixelaudit.core.outcome import LESS_CONFIDENT
-from pixelaudit.data import Dataset
 from pixelaudit.papers.forensics import faulty
 from pixelaudit.papers.forensics.network import Network
 from pixelaudit.papers.forensics.rows import Row
-from pixelaudit.papers.reproduction import Size
+from pixelaudit.papers.reproduction import Size, name_if_targeted
 from pixelaudit.report.progress import ProgressDisplay
 
 _PGD_STEPS, _PGD_STEP, _BATCH = 7, 2, 4
@@ -56,15 +53,15 @@ class Attacker:
             "CW-L2": f"cw-l2:{l2},confidence={row.confidence}",
             "CW-Linf": f"cw-linf:{linf}",
         }[row.method]
-        return str(parse(text + ",target=random" * row.is_targeted))
+        return str(parse(f"{text},target=random" if row.is_targeted else text))
 
     def sound(self, name: str, rows: Sequence[Row]) -> dict[Row, Iterator[Change]]:
         """One audit for them all."""
-        run = self._audit(name, rows).store
+        run = self._audit(name, rows)
         return {
             row: (
-                Change(int(o.name), o.image, o.reason != LESS_CONFIDENT)
-                for o in run.outcomes(self.sound_text(row))
+                Change(int(o.name), o.image, o.reason != pa.StopReason.LESS_CONFIDENT)
+                for o in run.outcomes_of(self.sound_text(row))
             )
             for row in rows
         }
@@ -83,12 +80,14 @@ class Attacker:
     def faulty_search(self, row: Row) -> Iterator[Change]:
         """The clip alone may fool it. If the search finds nothing, the clipped image stays."""
         sliver = faulty.Sliver(self.network.backend, self.network.space)
-        run = self._audit(f"faulty-search{'-targeted' * row.is_targeted}", [row], sliver)
-        for outcome in run.store.outcomes():
+        run = self._audit(name_if_targeted("faulty-search", row.is_targeted), [row], sliver)
+        for outcome in run.outcomes_of(self.sound_text(row)):
             start = sliver.squeezed(self.network.image(index := int(outcome.name)))
             yield Change(index, sliver.levels(start if outcome.image is None else outcome.image))
 
-    def _audit(self, name: str, rows: Sequence[Row], sliver: faulty.Sliver | None = None) -> Result:
+    def _audit(
+        self, name: str, rows: Sequence[Row], sliver: faulty.Sliver | None = None
+    ) -> pa.Result:
         network = self.network
 
         def read(place: int) -> Pixels:
@@ -99,16 +98,16 @@ class Attacker:
         is_labelled = sliver is None or not rows[0].is_targeted
         labels = np.array(list(map(network.label, self.indices))) if is_labelled else None
         names = list(map(str, self.indices))
-        data = Dataset(network.setup.dataset.source, names, read, 3, labels, has_model_indices=True)
+        data = pa.Dataset(network.data.source, names, read, 3, labels, has_model_indices=True)
         ProgressDisplay(0, self.progress).say(f"\n{network.title}: {name}")
-        return audit(
-            network.setup.model if sliver is None else sliver.as_model(), data,
+        return pa.audit(
+            network.model if sliver is None else sliver.as_model(), data,
             attacks=list(map(self.sound_text, rows)), seed=self.seed, allow_chance=True,
             out=self.folder / "runs" / network.role / name, progress=self.progress,
         )  # fmt: skip
 
     def _class_for(self, row: Row, index: int) -> int:
         """The label, or a random other class."""
-        count = self.network.setup.classes.count
-        shift = np.random.default_rng([self.seed, index]).integers(1, count) * row.is_targeted
-        return int(self.network.label(index) + shift) % count
+        label, count = self.network.label(index), self.network.classes.count
+        shift = np.random.default_rng([self.seed, index]).integers(1, count)
+        return int(label + shift) % count if row.is_targeted else label

@@ -9,11 +9,12 @@ from pixelaudit.core.files import replacing, slug, write_json
 from pixelaudit.core.png import encode_png, read_png
 from pixelaudit.papers.forensics.cases import Case
 from pixelaudit.papers.forensics.rows import Row
+from pixelaudit.papers.reproduction import name_if_targeted
 
 
 class Casebook:
     def __init__(self, folder: Path, row: Row, setup: str) -> None:
-        name = f"{row.network}-{slug(str(row))}{'-targeted' * row.is_targeted}-{setup}"
+        name = f"{row.network}-{name_if_targeted(slug(str(row)), row.is_targeted)}-{setup}"
         self._path, self._pictures = folder / f"cases/{name}.json", folder / "pictures"
         stored = json.loads(self._path.read_bytes()) if self._path.exists() else {}
         self.cases: dict[int, Case | None] = {int(i): c and Case(**c) for i, c in stored.items()}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Pixels, channel_extremes
+from pixelaudit.core.likeness import ruin
 from pixelaudit.core.spaces import Space
 from pixelaudit.defences.detectors import MidpointShift, RangeGap, ZeroCount
-from pixelaudit.metrics.likeness import ruin
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+import pixelaudit as pa
 from pixelaudit.core.arrays import Floats, Pixels, channel_extremes, to_bytes
 from pixelaudit.papers.forensics.attacker import Attacker, Change
 from pixelaudit.papers.forensics.casebook import Casebook
@@ -27,6 +28,7 @@ _SHARES = {VGG: 0.5}  # each of its passes costs three or four of the others'
 class Experiments:
     folder: Path
     networks: Mapping[str, Network]
+    data: pa.Dataset
     indices: Sequence[int]  # of the clean images that are measured; fewer are attacked
     effort: Effort
     seed: int
@@ -123,5 +125,4 @@ class Experiments:
         return {index: book.cases[index] for index in attacker.indices}
 
     def _sample(self, default: float) -> list[int]:
-        dataset = next(iter(self.networks.values())).setup.dataset
-        return dataset.sample(self.effort.images(default, _PAPERS_IMAGES), self.seed)
+        return self.data.sample(self.effort.images(default, _PAPERS_IMAGES), self.seed)

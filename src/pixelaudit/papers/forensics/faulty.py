@@ -3,20 +3,24 @@
 The attack keeps its image within 0..1 of the model's units, which is a sliver of their range.
 """
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+import pixelaudit as pa
 from pixelaudit.cone.bfloat16 import has_bfloat16
 from pixelaudit.core.arrays import Floats, Ints, Pixels, to_bytes
 from pixelaudit.core.spaces import Space
-from pixelaudit.models import Model, load_model
-from pixelaudit.models.torch_module import TorchBackend
+
+if TYPE_CHECKING:
+    from pixelaudit.models.torch_module import TorchBackend
 
 
 def clipped_steps(
-    backend: TorchBackend, space: Space, clean: Pixels, classes: Ints, is_targeted: bool,
+    backend: "TorchBackend", space: Space, clean: Pixels, classes: Ints, is_targeted: bool,
     eps: float, step: float, steps: int,
 ) -> Floats:  # fmt: skip
     """FGSM or PGD, away from `classes` or towards them. Returns unrounded grey levels."""
@@ -32,7 +36,7 @@ def clipped_steps(
 
 
 @torch.enable_grad()
-def _slope(backend: TorchBackend, images: Tensor, classes: Ints) -> Tensor:
+def _slope(backend: "TorchBackend", images: Tensor, classes: Ints) -> Tensor:
     rough = torch.autocast(images.device.type, torch.bfloat16, has_bfloat16(images.device))
     with backend.evaluating(), rough:
         logits = backend.forward(images.requires_grad_().permute(0, 3, 1, 2)).float()
@@ -43,7 +47,7 @@ def _slope(backend: TorchBackend, images: Tensor, classes: Ints) -> Tensor:
 class Sliver(torch.nn.Module):
     """The model as such an attack sees it: black to white is 0..1 of the model's units."""
 
-    def __init__(self, backend: TorchBackend, space: Space) -> None:
+    def __init__(self, backend: "TorchBackend", space: Space) -> None:
         super().__init__()
         self.module, self._backend, self._space = backend.module, backend, space
         self._zero, self._unit = (
@@ -53,8 +57,8 @@ class Sliver(torch.nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self._backend.forward(images * self._unit + self._zero)
 
-    def as_model(self) -> Model:
-        return load_model(self, channels=3)
+    def as_model(self) -> pa.Model:
+        return pa.load_model(self, channels=3)
 
     def squeezed(self, clean: Pixels) -> Pixels:
         """An image that is clipped to the sliver, as this model takes it."""

@@ -43,7 +43,7 @@ def _one_example(lab: Experiments) -> Figure:
     if index is None or (case := lab.cases[row, SOUND].get(index)) is None:
         return figure
     sides = (network.image(index), lab.clean[INCEPTION][index]), (image, case)
-    names = network.setup.classes.names
+    names = network.classes.names
     for axes, (picture, seen) in zip(pair, sides, strict=True):
         said = {r: short(names[c], 30) if names else str(c) for r, c in seen.answers.items()}
         _show(

@@ -1,36 +1,46 @@
 """One of the paper's three networks, with the images as it gets them."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+import pixelaudit as pa
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError
+from pixelaudit.core.classes import Classes
+from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.core.spaces import Space
-from pixelaudit.engine.prepare import Setup
-from pixelaudit.engine.subjects import read_item
-from pixelaudit.models.torch_module import TorchBackend
+
+if TYPE_CHECKING:
+    from pixelaudit.models.torch_module import TorchBackend
 
 
 @dataclass(frozen=True)
 class Network:
     role: str
     title: str
-    setup: Setup
+    model: pa.Model
+    data: pa.Dataset  # as the model gets it
     space: Space  # that Keras gives the paper's network
 
     @property
-    def backend(self) -> TorchBackend:
-        assert isinstance(self.setup.model.backend, TorchBackend)
-        return self.setup.model.backend
+    def backend(self) -> "TorchBackend":
+        backend = pa.torch_backend(self.model)
+        assert backend is not None
+        return backend
 
     def image(self, index: int) -> Pixels:
-        item = read_item(self.setup, index)
-        if item.clean is None:
-            raise InputError(f"{item.sample.name} is {item.problem}: mend or remove it")
-        return item.clean
+        try:
+            return self.data.read(index)
+        except UnreadableError as error:
+            raise InputError(f"{self.data.names[index]} is {error}: mend or remove it") from error
 
     def label(self, index: int) -> int:
-        assert self.setup.label_of is not None
-        return self.setup.label_of(index)
+        assert self.data.read_label is not None
+        return int(self.data.read_label(index))
 
     def answer(self, image: Pixels) -> int:
-        return int(self.setup.model.classify([image])[0].argmax())
+        return int(self.model.classify([image])[0].argmax())
+
+    @property
+    def classes(self) -> Classes:
+        assert self.model.classes is not None
+        return self.model.classes

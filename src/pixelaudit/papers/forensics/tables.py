@@ -90,7 +90,7 @@ def _extremes(lab: Experiments) -> Section:
 
     rows, clean = [], SPACES["tf"].from_levels(lab.clean_extremes[INCEPTION]).tolist()
     for row, figures in paper.EXTREMES.items():
-        name = "clean" if row is None else f"{'targeted ' * row.is_targeted}{row}"
+        name = "clean" if row is None else f"targeted {row}" if row.is_targeted else str(row)
         rows.append([name, "paper", *(f"{figure:.3f}" for figure in figures)])
         if row is None:
             rows.append([name, "ours", *cells(clean)])

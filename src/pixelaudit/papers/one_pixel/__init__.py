@@ -3,13 +3,12 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from pixelaudit.api.train import train
+import pixelaudit as pa
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import Framing
-from pixelaudit.data import open_data
-from pixelaudit.models import Model, as_model, load_model, zoo
 from pixelaudit.papers.one_pixel import figures, tables
 from pixelaudit.papers.one_pixel.experiments import CIFAR, IMAGENET, KAGGLE, Experiments
 from pixelaudit.papers.one_pixel.published import NAMES
@@ -46,19 +45,18 @@ def reproduce_one_pixel(
     """
     effort = Effort(size, scale)
     given = {CIFAR: cifar, KAGGLE: kaggle, IMAGENET: imagenet}
-    data = {name: open_data(source) for name, source in given.items() if source is not None}
+    data = {name: pa.open_data(source) for name, source in given.items() if source is not None}
     large = None if imagenet is None else load_or_hint(alexnet, "alexnet", device)
     names = dict.fromkeys(networks or NAMES)
-    for name in names:
-        zoo.require_network(name)
+    weights = {name: pa.zoo_weights(name) for name in names}
     for name in data.keys() - {KAGGLE}:
         if data[name].labels is None and data[name].read_label is None:
             raise InputError(f"{data[name].source} has no labels, and the paper's rates need them")
     folder = claim_folder(out, {"paper": "one-pixel", "size": size, "seed": seed})
     models = {
-        name: as_model(networks[name])
+        name: _as_model(networks[name])
         if isinstance(networks, Mapping)
-        else _from_zoo(name, cifar, device, progress)
+        else _from_zoo(name, weights[name], cifar, device, progress)
         for name in names
     }
     titles = {name: labelled(NAMES[name], model, name) for name, model in models.items()}
@@ -84,7 +82,11 @@ def reproduce_one_pixel(
     return publish(folder, "One Pixel Attack, reproduced", notes, tables.of(lab), figures.of(lab))
 
 
-def _from_zoo(name: str, cifar: Any, device: str, progress: bool) -> Model:
-    if not zoo.home_of(name).exists() and isinstance(cifar, str) and cifar == "cifar10":
-        train(name, cifar, device=device, progress=progress)
-    return load_model(f"zoo:{name}", device=device)
+def _as_model(given: Any) -> pa.Model:
+    return given if isinstance(given, pa.Model) else pa.load_model(given)
+
+
+def _from_zoo(name: str, weights: Path, cifar: Any, device: str, progress: bool) -> pa.Model:
+    if not weights.exists() and isinstance(cifar, str) and cifar == "cifar10":
+        pa.train(name, cifar, device=device, progress=progress)
+    return pa.load_model(f"zoo:{name}", device=device)

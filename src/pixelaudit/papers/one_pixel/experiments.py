@@ -5,12 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from pixelaudit.api.audit import audit
-from pixelaudit.api.result import Result
-from pixelaudit.core.outcome import Outcome, Status
-from pixelaudit.data import Dataset
-from pixelaudit.models import Model
-from pixelaudit.papers.reproduction import Effort
+import pixelaudit as pa
+from pixelaudit.papers.reproduction import Effort, name_if_targeted
 from pixelaudit.report.progress import ProgressDisplay
 
 CIFAR, KAGGLE, IMAGENET = "CIFAR-10", "Kaggle", "ImageNet"
@@ -35,29 +31,29 @@ class Trial(NamedTuple):
 @dataclass
 class Experiments:
     folder: Path
-    data: Mapping[str, Dataset]
+    data: Mapping[str, pa.Dataset]
     titles: Mapping[str, str]  # of the networks
     effort: Effort
     seed: int
     progress: bool
-    results: dict[Trial, Result] = field(default_factory=dict)
+    results: dict[Trial, pa.Result] = field(default_factory=dict)
 
-    def attacked(self, trial: Trial) -> list[Outcome]:
+    def attacked(self, trial: Trial) -> list[pa.Outcome]:
         """Those on images that the network gets right."""
         outcomes = self.results[trial].outcomes if trial in self.results else []
-        return [o for o in outcomes if o.status in (Status.FOOLED, Status.NOT_FOUND)]
+        return [o for o in outcomes if o.status in (pa.Status.FOOLED, pa.Status.NOT_FOUND)]
 
     def is_for_all_targets(self, trial: Trial) -> bool:
-        return trial in self.results and self.results[trial].store.attacks[0].target == "all"
+        return trial in self.results and self.results[trial].attacks[0].target == "all"
 
-    def on_small_images(self, network: str, model: Model) -> None:
+    def on_small_images(self, network: str, model: pa.Model) -> None:
         for data in (name for name in (CIFAR, KAGGLE) if name in self.data):
             for pixels in _KAGGLE_PIXELS[network] if data == KAGGLE else _DE_IMAGES:
                 for is_targeted in (False, True):
                     self._both_searches(Trial(data, network, pixels, "de", is_targeted), model)
         data = KAGGLE if KAGGLE in self.data else CIFAR
         rival = self.results[Trial(data, network, 1, "de")]
-        budget = f"random:queries={rival.store.attacks[0].queries}"
+        budget = f"random:queries={rival.attacks[0].queries}"
         self._run(Trial(data, network, 1, "random"), model, budget, rival.info.images)
         search = "lsa:rounds=2" if self.effort.size == "tiny" else "lsa"
         self._run(Trial(CIFAR, network, 1, "lsa"), model, search, self._images(network, 20))
@@ -65,13 +61,13 @@ class Experiments:
             Trial(CIFAR, network, 1, "fgsm"), model, "fgsm:eps=16/255", self._images(network, 500)
         )
 
-    def on_imagenet(self, model: Model) -> None:
+    def on_imagenet(self, model: pa.Model) -> None:
         trial = Trial(IMAGENET, "alexnet", 1, "de")
         self._run(trial, model, self._de(trial), self.effort.images(2, _PAPERS_IMAGENET))
         images = self.effort.images(40, _PAPERS_IMAGENET)
         self._run(trial._replace(method="pixel"), model, self._pixel(trial), images)
 
-    def _both_searches(self, trial: Trial, model: Model) -> None:
+    def _both_searches(self, trial: Trial, model: pa.Model) -> None:
         few, many = (
             sizes[trial.pixels][trial.is_targeted] for sizes in (_DE_IMAGES, _PIXEL_IMAGES)
         )
@@ -99,17 +95,18 @@ class Experiments:
         return f"de:{','.join(options)}"
 
     def _pixel(self, trial: Trial) -> str:
-        targets = ",target=all" * trial.is_targeted
-        return f"pixel:pixels={trial.pixels}{targets}{',queries=16' * (self.effort.size == 'tiny')}"
+        targets = ",target=all" if trial.is_targeted else ""
+        queries = ",queries=16" if self.effort.size == "tiny" else ""
+        return f"pixel:pixels={trial.pixels}{targets}{queries}"
 
     def _images(self, network: str, default: float) -> int:
         return self.effort.images(default * _SHARES.get(network, 1), _PAPERS_IMAGES)
 
-    def _run(self, trial: Trial, model: Model, attack: str, images: int) -> None:
-        name = f"{trial.method}-{trial.pixels}{'-targeted' * trial.is_targeted}"
+    def _run(self, trial: Trial, model: pa.Model, attack: str, images: int) -> None:
+        name = name_if_targeted(f"{trial.method}-{trial.pixels}", trial.is_targeted)
         place = Path(trial.data.lower(), trial.network, name)
         ProgressDisplay(0, self.progress).say(f"\n{place}")
-        self.results[trial] = audit(
+        self.results[trial] = pa.audit(
             model, self.data[trial.data], attacks=attack, limit=images, seed=self.seed,
             out=self.folder / place, allow_chance=self.effort.size == "tiny",
             progress=self.progress,

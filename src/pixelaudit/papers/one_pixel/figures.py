@@ -14,10 +14,9 @@ def of(lab: Experiments) -> dict[str, Figure]:
     figures = {}
     for data in (name for name in (CIFAR, KAGGLE) if name in lab.data):
         trials = [trial for trial in settings(lab, True, pixels=1) if trial.data == data]
+        methods = ["pixel", "de"] if lab.is_for_all_targets(trials[0]) else ["pixel"]
         drawings = [
-            ("True class by target, with one pixel", _heat_map, "pixel", 3.9),
-            *[("True class by target, with one pixel", _heat_map, "de", 3.9)]
-            * lab.is_for_all_targets(trials[0]),
+            *(("True class by target, with one pixel", _heat_map, name, 3.9) for name in methods),
             ("Classes that an image can reach", _reach, "pixel", 2.6),
             ("Fitness by generation, untargeted", _fitness, "de", 2.6),
         ]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pixelaudit.core.outcome import Outcome, Status
+import pixelaudit as pa
 from pixelaudit.metrics.rates import sign_test
 from pixelaudit.papers.estimates import clustered_share, mean, mean_share, share
 from pixelaudit.papers.one_pixel import published
@@ -64,11 +64,11 @@ def _paper(figures: Mapping[Any, Any], column: int, form: str = "{:g}%") -> Call
     return lambda trial: form.format(figures[trial[:3]][column]) if trial[:3] in figures else DASH
 
 
-def _success(outcomes: Sequence[Outcome]) -> str:
-    return share(outcome.status == Status.FOOLED for outcome in outcomes)
+def _success(outcomes: Sequence[pa.Outcome]) -> str:
+    return share(outcome.status == pa.Status.FOOLED for outcome in outcomes)
 
 
-def _confidence(outcomes: Sequence[Outcome]) -> str:
+def _confidence(outcomes: Sequence[pa.Outcome]) -> str:
     return mean_share(example.confidence for o in outcomes for example in o.examples)
 
 
@@ -170,7 +170,7 @@ def _same_images(lab: Experiments) -> Section:
         ours = {o.index: o for o in lab.attacked(trial._replace(method="pixel"))}
         theirs = [outcome for outcome in lab.attacked(trial) if outcome.index in ours]
         sides = theirs, [ours[outcome.index] for outcome in theirs]
-        fooled = [str(sum(o.status == Status.FOOLED for o in side)) for side in sides]
+        fooled = [str(sum(o.status == pa.Status.FOOLED for o in side)) for side in sides]
         queries = [f"{sum(o.queries for o in side):,}" for side in sides]
         rows.append([*_setting(lab, trial), str(len(theirs)), *fooled, *queries])
     headings = ["Images", "de fools", "pixel fools", "de's queries", "pixel's queries"]
@@ -200,7 +200,7 @@ def _against_random(lab: Experiments) -> Section:
             trial = random._replace(method=method)
             figures = published.AGAINST_RANDOM.get(method, {}) if trial.data == KAGGLE else {}
             rate, sure = (f"{v:g}%" for v in figures[trial.network]) if figures else (DASH, DASH)
-            outcomes, cap = lab.attacked(trial), lab.results[trial].store.attacks[0].queries
+            outcomes, cap = lab.attacked(trial), lab.results[trial].attacks[0].queries
             cells = [f"{cap:,}", rate, _success(outcomes), sure, _confidence(outcomes)]
             rows.append([*_setting(lab, trial)[:2], method, *cells])
     headings = ["Search", "Budget", "Paper's success", "Ours", "Paper's confidence", "Ours"]

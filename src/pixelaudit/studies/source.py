@@ -1,8 +1,8 @@
-"""The model that a run attacked, and its examples at the full strength of their budgets."""
+"""What transfer and defend start from: models fitted to a run, and examples at full strength."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +12,57 @@ from pixelaudit.api.audit import audit
 from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result
 from pixelaudit.attacks import Attack, parse
+from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.files import slug
+from pixelaudit.core.resize import frame
 from pixelaudit.data import Dataset
+from pixelaudit.engine.evaluators import batch_of
 from pixelaudit.engine.identity import changes, first_example_that_differs, identity_of
 from pixelaudit.engine.resume import with_stored_names
-from pixelaudit.engine.transfer import fit_target
-from pixelaudit.engine.verify import Judge
+from pixelaudit.engine.verify import Judge, fastest_judge
 from pixelaudit.models import Model, as_model, load_model
+from pixelaudit.models.calibration import calibrate
 from pixelaudit.models.sources import URLS
-from pixelaudit.store import RunReader
+from pixelaudit.store import RunInfo, RunReader
 
-_FOOLED = """
-SELECT sample, label, clean_path FROM examples JOIN samples s ON s.id = sample
-JOIN attacks a ON a.id = attack WHERE a.text = ? AND rank = 0 ORDER BY sample
-"""
+# The run that holds an attack's examples, and what the attack is called there.
+Examples = tuple[Result, str]
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Those of one attack in one run."""
+def fit_target(model: Model, run: RunReader, batch_size: int | None = None) -> Judge:
+    """Calibrate a model on the run's images, and refuse it unless it has the run's classes."""
+    [image] = some_images(run, 1)
+    model = calibrate(model, image, image.shape[2])
+    assert model.classes is not None
+    _require_same_classes(model.name, model.classes, run.info)
+    image = frame(image, model.framing)
+    return fastest_judge(model, image, batch_size or batch_of(image, 2**17, least=8))
 
-    result: Result
-    attack: str
+
+def _require_same_classes(name: str, classes: Classes, info: RunInfo) -> None:
+    start = f"{name} and {info.model} have different classes"
+    if classes.count != info.classes:
+        raise InputError(f"{start}: {classes.count} against {info.classes}")
+    for index, theirs in enumerate(info.class_names if classes.names else ()):
+        if not classes.is_called(index, theirs):
+            raise InputError(
+                f"{start}: class {index} is {classes.name(index)!r} against {theirs!r}"
+            )
+
+
+def some_images(run: RunReader, limit: int) -> list[Pixels]:
+    return run.some_clean_images(limit) or [np.full(run.info.size, 128, np.uint8)]
+
+
+def stored_dataset(
+    run: RunReader, names: list[str], paths: list[str], labels: Sequence[int | None]
+) -> Dataset:
+    return Dataset(
+        run.info.data, names, lambda index: run.picture(paths[index]), run.info.size[2],
+        np.array(labels), has_model_indices=True,
+    )  # fmt: skip
 
 
 def source_judge(result: Result, given: Any = None, device: str = "auto") -> Judge:
@@ -68,32 +96,25 @@ def stops_early(text: str) -> bool:
 
 
 def at_full_strength(result: Result, attack: Attack, model: Model, progress: bool) -> Examples:
-    """An attack that stops at its first success leaves examples far inside its budget.
+    """An attack that stops at its first success leaves examples far inside its limit.
 
     It is run again on the images that it fooled, without that stop. The new run is kept inside the
     old one, so that this is done once.
     """
     store, strong = result.store, attack.at_full_strength()
     if store.attacks_called(strong):
-        return Examples(result, str(strong))
-    if not (rows := list(store.rows(_FOOLED, str(attack)))):
-        return Examples(result, str(attack))
-    samples, labels, paths = zip(*rows, strict=True)
-    data = Dataset(
-        store.info.data,
-        list(map(str, samples)),
-        lambda index: store.picture(paths[index]),
-        store.info.size[2],
-        np.array(labels),
-        has_model_indices=True,
-    )
+        return result, str(strong)
+    if not (fooled := store.examples(str(attack))):
+        return result, str(attack)
+    names, paths = [str(e.sample) for e in fooled], [e.clean_path for e in fooled]
+    data = stored_dataset(store, names, paths, [e.label for e in fooled])
     number = 1 + [record.text for record in store.attacks].index(str(attack))
     folder = store.folder / "full-strength" / f"{number}-{slug(str(attack))}"
     options: dict[str, Any] = {"seed": store.info.seed, "allow_chance": True, "progress": progress}
     if os.access(store.folder, os.W_OK):
         with suppress(InputError):  # the folder may be from another form of the same model
-            return Examples(audit(model, data, attacks=strong, out=folder, **options), str(strong))
-    return Examples(audit(model, data, attacks=strong, **options), str(strong))
+            return (audit(model, data, attacks=strong, out=folder, **options), str(strong))
+    return (audit(model, data, attacks=strong, **options), str(strong))
 
 
 def _load_again(store: RunReader, device: str) -> Model:

@@ -1,59 +1,30 @@
-"""`transfer`: do a run's examples fool other models too?"""
+"""`transfer`: shows runs' examples to other models, and keeps the figures with each run."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
-import numpy as np
-
-from pixelaudit.api.result import Result, as_result
-from pixelaudit.api.source import Examples, at_full_strength, source_judge, stops_early
+from pixelaudit.api.result import Result, Run, as_result
 from pixelaudit.attacks import parse
-from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.resize import frame
 from pixelaudit.engine.check import require_movable
-from pixelaudit.engine.transfer import fingerprint, fit_target, measure
 from pixelaudit.engine.verify import Judge
-from pixelaudit.metrics.rates import Rate
-from pixelaudit.metrics.transfer import EXTRA, Pair, named_by_size, stored_pairs
 from pixelaudit.models import Model, as_model
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.report.transfer import transfer_text
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-Run = Result | str | os.PathLike[str]
-
-
-@dataclass(frozen=True, repr=False)
-class Transfer:
-    """A pair for each run, attack and target. Printing it gives the tables."""
-
-    pairs: list[Pair]
-    notes: list[str]
-
-    def as_dict(self) -> dict[str, Any]:
-        return {"pairs": [pair.as_dict() for pair in self.pairs], "notes": self.notes}
-
-    def to_frame(self) -> "pd.DataFrame":
-        """A row for each pair. A rate that is undefined is NaN."""
-        import pandas as pd
-
-        rows = [Rate.flatten(pair) | {"examples": pair.transfer.total} for pair in self.pairs]
-        return pd.DataFrame(rows).drop(columns=["target_settings", "target_fingerprint"])
-
-    def matrix(self, rate: str = "transfer") -> "pd.DataFrame":
-        """One of the rates, with a row for each source and attack and a column for each target."""
-        return self.to_frame().pivot(index=["source", "attack"], columns="target", values=rate)
-
-    def __repr__(self) -> str:
-        return transfer_text(self.pairs, self.notes)
+from pixelaudit.studies.source import (
+    Examples,
+    at_full_strength,
+    fit_target,
+    some_images,
+    source_judge,
+    stops_early,
+)
+from pixelaudit.studies.transfer.answers import answers_to, fingerprint
+from pixelaudit.studies.transfer.result import EXTRA, Pair, Transfer, named_by_size, stored_pairs
 
 
 def transfer(
@@ -78,7 +49,8 @@ def transfer(
     judges = [[fit_target(model, r.store, batch_size) for model in targets] for r in results]
     if not allow_chance:
         for judge in judges[0]:
-            require_movable(judge, _some_images(results[0], judge.model))
+            images = some_images(results[0].store, 8)
+            require_movable(judge, [frame(image, judge.model.framing) for image in images])
     pairs: list[Pair] = []
     notes = [
         f"{j.model.name} is random, so its rates will vary." for j in judges[0] if j.model.is_random
@@ -92,16 +64,9 @@ def transfer(
     return Transfer(pairs, notes)
 
 
-def _some_images(result: Result, model: Model) -> list[Pixels]:
-    query = "SELECT path FROM pictures UNION SELECT clean_path FROM examples LIMIT 8"
-    images = [result.store.picture(path) for (path,) in result.store.rows(query)]
-    grey = np.full(result.info.size, 128, np.uint8)
-    return [frame(image, model.framing) for image in images or [grey]]
-
-
 def _strongest_examples(result: Result, progress: bool) -> tuple[dict[str, Examples], list[str]]:
     """For each attack of the run, and a note if they could not be made."""
-    examples = {record.text: Examples(result, record.text) for record in result.store.attacks}
+    examples = {record.text: (result, record.text) for record in result.store.attacks}
     if not (early := list(filter(stops_early, examples))):
         return examples, []
     try:
@@ -118,27 +83,26 @@ def _strongest_examples(result: Result, progress: bool) -> tuple[dict[str, Examp
 def _measure(
     result: Result, examples: dict[str, Examples], judges: list[Judge], progress: bool
 ) -> list[Pair]:
-    count = "SELECT count(*) FROM examples JOIN attacks ON id = attack WHERE text = ? AND rank = 0"
-    total = sum(n for own in examples.values() for (n,) in own.result.store.rows(count, own.attack))
+    total = sum(len(run.store.examples(name)) for run, name in examples.values())
     answers: list[dict[bytes, int]] = [{} for _ in judges]
-    trials = {}
+    figures = {}
     with ProgressDisplay(total, progress) as display:
-        for text, own in examples.items():
-            [record] = (r for r in own.result.store.attacks if r.text == own.attack)
-            trials[text] = measure(own.result.store, record, judges, answers, display.advance)
+        for text, (run, name) in examples.items():
+            [attack] = (attack for attack in run.store.attacks if attack.text == name)
+            figures[text] = answers_to(run.store, attack, judges, answers, display.advance)
     fingerprints = [fingerprint(j.model, known) for j, known in zip(judges, answers, strict=True)]
     pairs = [
-        Pair.of(
-            trials[text][place],
+        Pair(
             source=result.info.model,
             attack=text,
             target=judge.model.name,
-            target_settings=dict(judge.model.settings),
-            target_fingerprint=fingerprints[place],
-            stopped_early=stops_early(own.attack) and bool(trials[text][place]),
+            target_settings=judge.model.settings,
+            target_fingerprint=target_fingerprint,
+            stopped_early=stops_early(name) and own["transfer"].total > 0,
+            **own,
         )
-        for text, own in examples.items()
-        for place, judge in enumerate(judges)
+        for text, (_, name) in examples.items()
+        for judge, target_fingerprint, own in zip(judges, fingerprints, figures[text], strict=True)
     ]
     return named_by_size(pairs)
 

@@ -1,104 +1,53 @@
 """Two runs on the same images, compared image by image."""
 
 import hashlib
-import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from typing import Any
 
-from scipy.special import ndtri
-
+from pixelaudit.api.result import Run, as_result
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.threat import threat_model
 from pixelaudit.metrics.accuracy import change_in_words, is_among, reaches, target_name
-from pixelaudit.metrics.rates import Rate, sign_test
 from pixelaudit.store import RunReader
-
-COMPARISONS = "comparisons"
-_NAMED = "SELECT 1 FROM samples WHERE name != CAST(id AS TEXT) LIMIT 1"
-_JUDGED = (
-    "SELECT id, {}, label, prediction = label FROM samples WHERE digest IS NOT NULL ORDER BY id"
-)
+from pixelaudit.studies.compare.result import EXTRA, Comparison, Difference, stored_comparisons
 
 
-@dataclass(frozen=True)
-class Difference:
-    """In accuracy within one budget, B less A, over the images that have a result in both."""
-
-    change: str  # "none", or the budget
-    images: int
-    both: int  # right in both runs
-    only_a: int
-    only_b: int
-
-    @property
-    def a(self) -> Rate:
-        return Rate(self.both + self.only_a, self.images)
-
-    @property
-    def b(self) -> Rate:
-        return Rate(self.both + self.only_b, self.images)
-
-    @property
-    def value(self) -> float:
-        return (self.only_b - self.only_a) / self.images
-
-    @property
-    def interval(self) -> tuple[float, float]:
-        """Bonett and Price's 95% interval for paired proportions."""
-        count = self.images + 2
-        gained, lost = (self.only_b + 1) / count, (self.only_a + 1) / count
-        reach = float(ndtri(0.975)) * math.sqrt((gained + lost - (gained - lost) ** 2) / count)
-        return max(gained - lost - reach, -1), min(gained - lost + reach, 1)
-
-    @property
-    def p_value(self) -> float:
-        """McNemar's exact test, two-sided."""
-        return sign_test(self.only_a, self.only_b)
-
-    def as_dict(self) -> dict[str, Any]:
-        figures = {"difference": self.value, "interval": self.interval, "p_value": self.p_value}
-        return asdict(self) | {"a": self.a.as_dict(), "b": self.b.as_dict()} | figures
+def compare(a: Run, b: Run) -> Comparison:
+    """Accuracy in run `b` less that in run `a`, on the images that they share. `b` keeps it."""
+    with as_result(a).store.snapshot() as first, as_result(b).store.snapshot() as second:
+        found = _pair_up(first, second)
+        kept = [other for other in stored_comparisons(second) if not _is_outdated(other, found)]
+    problems = second.save_extra(EXTRA, list(map(asdict, [*kept, found])))
+    return Comparison(found.a, found.b, found.rows, [*found.notes, *problems])
 
 
-@dataclass(frozen=True)
-class Paired:
-    a: str  # each run's folder name and model
-    b: str
-    rows: list[Difference]
-    notes: list[str]
-    a_folder_digest: str = ""  # tells runs of one name apart
+def _is_outdated(old: Comparison, new: Comparison) -> bool:
+    return old.a == new.a and (old.a_folder_digest == new.a_folder_digest or old.rows == new.rows)
 
 
-def pair_up(a: RunReader, b: RunReader) -> Paired:
+def _pair_up(a: RunReader, b: RunReader) -> Comparison:
     partners, notes = _partners(a, b)
-    right_a, right_b = ({i: r for i, _, _, r in run.rows(_JUDGED.format("0"))} for run in (a, b))
+    right_a, right_b = ({s.index: s.prediction == s.label for s in run.samples()} for run in (a, b))
     rows = [_difference("none", ((right_a[i], right_b[j]) for i, j in partners.items()))]
     in_a, in_b = reaches(a), reaches(b)
     for target, norm in (key for key in in_a if key in in_b):
         sides = in_a[target, norm], in_b[target, norm]
         aim = None if target is None else target_name(b, target)
         for limit in sorted({*sides[0].limits, *sides[1].limits}):
-            if all(is_among(threat_model(norm, limit), side.budgets) for side in sides):
+            if all(is_among(threat_model(norm, limit), side.threats) for side in sides):
                 one, other = (_verdicts(*side.verdicts(limit)) for side in sides)
                 pairs = [(one[i], other[j]) for i, j in partners.items() if i in one and j in other]
                 change = change_in_words(threat_model(norm, limit), aim)
                 rows += [_difference(change, pairs)] if pairs else []
     if len(rows) == 1:
-        notes.append("The runs share no budget, so only clean accuracy is compared.")
+        notes.append("The runs share no threat model, so only clean accuracy is compared.")
     names = (f"{run.folder.name} ({run.info.model})" for run in (a, b))
     notes += _cautions(a, b, len(partners))
     digest = hashlib.sha256(os.fsencode(a.folder) + a.info.started.encode()).hexdigest()[:12]
-    return Paired(next(names), next(names), rows, notes, digest)
-
-
-def stored_comparisons(run: RunReader) -> list[Paired]:
-    def revive(stored: list[dict[str, Any]]) -> list[Paired]:
-        return [replace(Paired(**p), rows=[Difference(**row) for row in p["rows"]]) for p in stored]
-
-    return run.extra(COMPARISONS, revive) or []
+    return Comparison(next(names), next(names), rows, notes, digest)
 
 
 def _verdicts(right: Any, wrong: Any) -> dict[int, bool]:
@@ -118,9 +67,10 @@ def _partners(a: RunReader, b: RunReader) -> tuple[dict[int, int], list[str]]:
     is_alike = a.info.size == b.info.size and len(resizings) < 2
     # An array's images are named by their places, which say nothing unless it is the same file.
     is_same_file = a.info.arguments.get("data", 0) == b.info.arguments.get("data", 1)
-    has_names = all(any(run.rows(_NAMED)) for run in (a, b))
+    has_names = all(any(s.name != str(s.index) for s in run.samples()) for run in (a, b))
     options = {}
-    for column in ["digest", *["name"] * bool(not is_alike and (is_same_file or has_names))]:
+    can_use_names = not is_alike and (is_same_file or has_names)
+    for column in ("digest", "name") if can_use_names else ("digest",):
         first, second = _keyed(a, column), _keyed(b, column)
         options[column] = [(first[key], second[key]) for key in first if key in second]
     column, shared = max(options.items(), key=lambda option: len(option[1]))
@@ -130,16 +80,17 @@ def _partners(a: RunReader, b: RunReader) -> tuple[dict[int, int], list[str]]:
         if one != other and a.info.class_name(one) != b.info.class_name(other):
             raise InputError(f"{a.folder} and {b.folder} give the same image other labels")
     by_name = "The models resize differently, so images are paired by name, not by content."
-    return {one: other for (one, _), (other, _) in shared}, [by_name] * (column == "name")
+    partners = {one: other for (one, _), (other, _) in shared}
+    return partners, [by_name] if column == "name" else []
 
 
-def _keyed(run: RunReader, column: str) -> dict[tuple[str, int], tuple[int, int]]:
+def _keyed(run: RunReader, column: str) -> dict[tuple[str, int], tuple[int, Any]]:
     """Each image's place and label. Copies of an image pair up in turn."""
     seen: Counter[str] = Counter()
     keyed = {}
-    for index, key, label, _ in run.rows(_JUDGED.format(column)):
-        seen[key] += 1
-        keyed[key, seen[key]] = index, label
+    for sample in run.samples():
+        seen[key := getattr(sample, column)] += 1
+        keyed[key, seen[key]] = sample.index, sample.label
     return keyed
 
 

@@ -1,14 +1,24 @@
-"""Findings and pixel statistics as text."""
+"""Findings and pixel statistics as a result, and as text."""
 
-from collections.abc import Mapping
-from typing import Any
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from pixelaudit.core.files import filling
 from pixelaudit.core.text import counted
-from pixelaudit.metrics.pixels import SIDES
-from pixelaudit.report.tables import Grid, number
+from pixelaudit.data.pairs import Levels
+from pixelaudit.report.tables import Grid, as_text, number
 from pixelaudit.store import RunReader
+from pixelaudit.studies.inspect.diagnosis import Finding
+from pixelaudit.studies.inspect.statistics import SIDES, PixelStatistics
 
-INSPECTIONS = "inspections"
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+EXTRA = "inspections"
 _SIZES = {"l0": "Pixels changed", "l2": "L2", "linf": "L-inf", "psnr": "PSNR, dB", "ssim": "SSIM"}
 _EXTREMES = {
     "Min": "min",
@@ -20,9 +30,45 @@ _EXTREMES = {
 }
 
 
+@dataclass(frozen=True, repr=False)
+class Inspection:
+    """Printing it gives the findings and the statistics."""
+
+    findings: list[Finding]
+    statistics: PixelStatistics
+    largest: tuple[str, Levels, Levels]  # the pair with the largest perturbation in L2
+    notes: Sequence[str] = ()  # on how the images were read
+
+    def as_dict(self) -> dict[str, Any]:
+        findings = [asdict(finding) for finding in self.findings]
+        return {
+            "findings": findings,
+            "statistics": self.statistics.as_dict(),
+            "notes": list(self.notes),
+        }
+
+    def figure(self) -> "Figure":
+        from pixelaudit.studies.inspect.plots import draw
+
+        return draw(self.statistics, *self.largest)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write `pixels.png` and `pixels.json` into a new or empty folder, and return the first."""
+        with filling(folder) as path:
+            (path / "pixels.json").write_text(json.dumps(self.as_dict()), encoding="utf-8")
+            self.figure().savefig(path / "pixels.png", dpi=100)
+        return path / "pixels.png"
+
+    def text(self, width: int = 100) -> str:
+        return as_text(inspection_parts(self.as_dict()), width)
+
+    def __repr__(self) -> str:
+        return self.text()
+
+
 def stored_inspections(run: RunReader) -> dict[str, Any]:
     """By what was inspected."""
-    return run.extra(INSPECTIONS, dict) or {}
+    return run.extra(EXTRA, dict) or {}
 
 
 def inspection_parts(found: Mapping[str, Any], title: str = "") -> list[Grid | str]:

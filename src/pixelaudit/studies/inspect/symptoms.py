@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints, to_bytes
-from pixelaudit.metrics.likeness import RECOGNISABLE, correlation, ruin
-from pixelaudit.metrics.pixels import Change
+from pixelaudit.core.likeness import RECOGNISABLE, correlation, ruin
+from pixelaudit.studies.inspect.statistics import Perturbation
 
 # A sound attack moves about half of the values of any brightness up, and half down.
 _ONE_WAY = 0.97
@@ -52,34 +52,41 @@ class Symptoms:
         return self.survives_rounding < _SURVIVES
 
 
-def symptoms_of(name: str, change: Change, has_nan: bool) -> Symptoms:
-    lowest, highest = float(change.perturbed.min()), float(change.perturbed.max())
-    if is_swapped := _is_swapped(change):
+def symptoms_of(name: str, perturbation: Perturbation, has_nan: bool) -> Symptoms:
+    lowest, highest = float(perturbation.perturbed.min()), float(perturbation.perturbed.max())
+    if is_swapped := _is_swapped(perturbation):
         # Undone, so that it hides no other fault and looks like none. So is a wrap.
-        change = Change(change.clean, change.perturbed[..., ::-1], change.dust)
-    if is_wrapped := _is_wrapped(change):
-        change = Change(change.clean, change.clean + _unwrapped(change), change.dust)
-    clean, perturbed = change.clean, change.perturbed
+        perturbation = Perturbation(
+            perturbation.clean, perturbation.perturbed[..., ::-1], perturbation.dust
+        )
+    if is_wrapped := _is_wrapped(perturbation):
+        perturbation = Perturbation(
+            perturbation.clean, perturbation.clean + _unwrapped(perturbation), perturbation.dust
+        )
+    clean, perturbed = perturbation.clean, perturbation.perturbed
     is_whole = perturbed.dtype == np.uint8 or bool(
-        np.abs(perturbed - perturbed.round()).max() < change.dust + 0.01
+        np.abs(perturbed - perturbed.round()).max() < perturbation.dust + 0.01
     )
     survives = 1.0
-    if change.pixels and not is_whole:
+    if perturbation.pixels and not is_whole:
         rounded = np.rint(perturbed) - np.rint(clean, dtype=np.float32)
-        survives = float((rounded * change.delta).sum(dtype=float)) / change.l2**2
-    rising, falling = _one_way(change.directions, 2), _one_way(change.directions[:, ::-1], 0)
-    is_loud = change.l2 > 2 * math.sqrt(change.delta.size)
+        survives = float((rounded * perturbation.delta).sum(dtype=float)) / perturbation.l2**2
+    rising, falling = (
+        _one_way(perturbation.directions, 2),
+        _one_way(perturbation.directions[:, ::-1], 0),
+    )
+    is_loud = perturbation.l2 > 2 * math.sqrt(perturbation.delta.size)
     state: str | None = ruin(clean, perturbed) if is_loud else None
-    is_dense = change.values_moved > change.delta.size / 4
-    if not state and _is_another_picture(change):
+    is_dense = perturbation.values_moved > perturbation.delta.size / 4
+    if not state and _is_another_picture(perturbation):
         state, rising, falling = "unrelated", Stretch(0, 0), Stretch(0, 0)
     return Symptoms(
         name=name,
-        values=change.delta.size,
-        dust=change.dust,
-        pixels=change.pixels,
-        linf=change.linf,
-        l2=change.l2,
+        values=perturbation.delta.size,
+        dust=perturbation.dust,
+        pixels=perturbation.pixels,
+        linf=perturbation.linf,
+        l2=perturbation.l2,
         is_dense=is_dense,
         is_whole=is_whole,
         lowest=lowest,
@@ -94,34 +101,39 @@ def symptoms_of(name: str, change: Change, has_nan: bool) -> Symptoms:
     )
 
 
-def _is_another_picture(change: Change) -> bool:
-    if change.l2 < 32 * math.sqrt(change.delta.size):
+def _is_another_picture(perturbation: Perturbation) -> bool:
+    if perturbation.l2 < 32 * math.sqrt(perturbation.delta.size):
         return False
     # Clipping also wipes out a picture, but piles its values up on one level.
     before, after = (
         np.bincount(to_bytes(image[..., 0]).ravel()).max() / image[..., 0].size
-        for image in (change.clean, change.perturbed)
+        for image in (perturbation.clean, perturbation.perturbed)
     )
-    return after < before + 0.2 and correlation(change.clean, change.perturbed) < RECOGNISABLE
+    return (
+        after < before + 0.2
+        and correlation(perturbation.clean, perturbation.perturbed) < RECOGNISABLE
+    )
 
 
-def _unwrapped(change: Change) -> Floats:
-    small: Floats = (change.delta + 128) % 256 - 128
+def _unwrapped(perturbation: Perturbation) -> Floats:
+    small: Floats = (perturbation.delta + 128) % 256 - 128
     return small
 
 
-def _is_wrapped(change: Change) -> bool:
-    is_dense = change.values_moved > change.delta.size / 2
-    return is_dense and change.linf > 220 and bool(np.abs(_unwrapped(change)).max() < 33)
+def _is_wrapped(perturbation: Perturbation) -> bool:
+    is_dense = perturbation.values_moved > perturbation.delta.size / 2
+    return (
+        is_dense and perturbation.linf > 220 and bool(np.abs(_unwrapped(perturbation)).max() < 33)
+    )
 
 
-def _is_swapped(change: Change) -> bool:
+def _is_swapped(perturbation: Perturbation) -> bool:
     """Whether red less blue has the same pattern as before, with its sign turned."""
-    if change.clean.shape[2] != 3 or not change.pixels:
+    if perturbation.clean.shape[2] != 3 or not perturbation.pixels:
         return False
     before, after = (
         np.subtract(image[..., 0], image[..., 2], dtype=np.float32)
-        for image in (change.clean, change.perturbed)
+        for image in (perturbation.clean, perturbation.perturbed)
     )
     colour = float(np.square(before).sum(dtype=float))
     if colour < before.size:  # less than a level of it

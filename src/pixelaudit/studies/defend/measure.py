@@ -1,14 +1,11 @@
-"""`defend`: what detectors and defences achieve against a run's attacks."""
+"""`defend`: chooses the attacks, defences and detectors, and keeps the figures with the run."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 from pixelaudit.api.audit import Attacks, parse_attacks
-from pixelaudit.api.result import Result, as_result
-from pixelaudit.api.source import source_judge
-from pixelaudit.api.trial import Trial
+from pixelaudit.api.result import Run, as_result
 from pixelaudit.attacks import Attack, distinct, parse
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.settings import Settings
@@ -16,40 +13,16 @@ from pixelaudit.data import open_data
 from pixelaudit.defences import DEFENCES, DETECTORS, Defence, Detector, load_detector
 from pixelaudit.defences import parse as parse_defence
 from pixelaudit.defences.detectors import Disagreement, fewest_to_fit
-from pixelaudit.engine.clean_set import CleanSet
-from pixelaudit.engine.transfer import fit_target
-from pixelaudit.metrics.protection import EXTRA, Measure, stored_measures
-from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model, as_model
-from pixelaudit.report.protection import protection_text
 from pixelaudit.store import AttackRecord, RunReader
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-@dataclass(frozen=True, repr=False)
-class Protection:
-    """A row for each attack and each defence or detector. Printing it gives the table."""
-
-    rows: list[Measure]
-    notes: list[str]
-    detectors: dict[str, Detector]  # each fitted on all the clean images, and ready for new ones
-
-    def as_dict(self) -> dict[str, Any]:
-        return {"rows": [row.as_dict() for row in self.rows], "notes": self.notes}
-
-    def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        return pd.DataFrame(map(Rate.flatten, self.rows))
-
-    def __repr__(self) -> str:
-        return protection_text(self.rows, self.notes)
+from pixelaudit.studies.defend.clean_set import given_images, kept_images
+from pixelaudit.studies.defend.evaluation import Evaluation
+from pixelaudit.studies.defend.result import EXTRA, DefenceEvaluation, stored_evaluation
+from pixelaudit.studies.source import fit_target, source_judge
 
 
 def defend(
-    run: Result | str | os.PathLike[str],
+    run: Run,
     model: Any = None,
     images: Any = None,
     labels: Any = None,
@@ -65,7 +38,7 @@ def defend(
     paper_thresholds: bool = False,
     device: str = "auto",
     progress: bool = True,
-) -> Protection:
+) -> DefenceEvaluation:
     """Measure defences and detectors on a run's examples, and then attack them afresh.
 
     `model` and the clean `images` default to the run's own. `other` is a second architecture, for
@@ -89,9 +62,7 @@ def defend(
     if detectors is None and other is None:
         notes.append("The disagreement detector needs a second model (--other), and was left out.")
     if attacks is None and len(chosen) < len(store.attacks):
-        notes.append(
-            "Of attacks that differ only in their budget, one is shown; -a chooses others."
-        )
+        notes.append("Of attacks that differ only in their limit, one is shown; -a chooses others.")
     new = [attack for attack in chosen if not store.attacks_called(attack)]
     notes += [f"The run has no examples of {attack}, so it is only run afresh." for attack in new]
 
@@ -99,24 +70,26 @@ def defend(
     own = judge.model
     second = None if other is None else fit_target(as_model(other), store).model
     if images is None:
-        clean = CleanSet.of_run(store)
+        clean = kept_images(store)
     else:
         dataset = open_data(images, labels, bits=bits, window=window)
-        clean = CleanSet.of_data(dataset, own, store.info.seed)
-    trial = Trial(result, judge, clean, chosen, limit, false_positive_rate, progress)
-    rows, fitted = trial.run(filters, [_detector(n, own, second, paper_thresholds) for n in names])
-    protection = Protection(rows, [*notes, *trial.notes], fitted)
-    protection.notes.extend(_keep(store, protection))
-    return protection
+        clean = given_images(dataset, own, store.info.seed)
+    evaluation = Evaluation(result, judge, *clean, chosen, limit, false_positive_rate, progress)
+    rows, fitted = evaluation.run(
+        filters, [_detector(n, own, second, paper_thresholds) for n in names]
+    )
+    found = DefenceEvaluation(rows, [*notes, *evaluation.notes], fitted)
+    found.notes.extend(_keep(store, found))
+    return found
 
 
-def _keep(store: RunReader, protection: Protection) -> list[str]:
+def _keep(store: RunReader, found: DefenceEvaluation) -> list[str]:
     """Earlier rows for other defences stay. Returns a note if the run cannot be written to."""
-    rows = {(row.attack, row.name): row for row in [*stored_measures(store)[0], *protection.rows]}
+    rows = {(row.attack, row.name): row for row in [*stored_evaluation(store).rows, *found.rows]}
     attacks = [attack for attack, _ in rows]
     ordered = sorted(rows.values(), key=lambda row: attacks.index(row.attack))
-    problems = store.save_extra(EXTRA, replace(protection, rows=ordered).as_dict())
-    for name, detector in protection.detectors.items():
+    problems = store.save_extra(EXTRA, replace(found, rows=ordered).as_dict())
+    for name, detector in found.detectors.items():
         if name in DETECTORS and detector.threshold is not None and not problems:
             problems = store.save_extra(f"detector-{name}", detector.as_dict())
     return problems
@@ -155,7 +128,7 @@ def _preference(attack: AttackRecord) -> float:
 
 
 def _one_of_each(store: RunReader) -> list[Attack]:
-    """Of several budgets: the fewest pixels, and the largest eps."""
+    """Of several limits: the fewest pixels, and the largest eps."""
     by_kind: dict[str, Attack] = {}
     for record in sorted(store.attacks, key=_preference):
         attack = parse(record.text)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pixelaudit.core.spaces import Space
 from pixelaudit.core.threat import ThreatModel, threat_model
-from pixelaudit.metrics.symptoms import Symptoms
+from pixelaudit.studies.inspect.symptoms import Symptoms
 
 _NAMED = 5
 _ROUNDS_INTO_RANGE = 0.5
@@ -28,25 +28,18 @@ class Finding:
     evidence: dict[str, Any]
 
 
-def diagnose(found: Sequence[Symptoms], budget: ThreatModel | None, space: Space) -> list[Finding]:
-    return list(_Diagnosis(found, budget, space).findings())
-
-
-class _Diagnosis:
-    def __init__(self, found: Sequence[Symptoms], budget: ThreatModel | None, space: Space) -> None:
-        self._all, self._budget, self._space = found, budget, space
+class Diagnosis:
+    def __init__(self, found: Sequence[Symptoms], threat: ThreatModel | None, space: Space) -> None:
+        self._all, self._threat, self._space = found, threat, space
         # Tools hand back the clean image where they fail, or where the model was wrong anyway.
         self._changed = [one for one in found if one.pixels]
 
-    def findings(self) -> Iterator[Finding]:
-        yield from self._unchanged()
-        yield from self._channel_order()
-        yield from self._clip_range()
-        yield from self._epsilon_unit()
-        yield from self._ruins()
-        yield from self._out_of_range()
-        yield from self._over_budget()
-        yield from self._lost_on_rounding()
+    def findings(self) -> list[Finding]:
+        rules = (
+            self._unchanged, self._channel_order, self._clip_range, self._epsilon_unit, self._ruins,
+            self._out_of_range, self._over_budget, self._lost_on_rounding,
+        )  # fmt: skip
+        return [finding for rule in rules for finding in rule()]
 
     def _finding(
         self, code: str, shown_by: Sequence[Symptoms], message: str, fix: str, **evidence: Any
@@ -111,9 +104,9 @@ class _Diagnosis:
         )
 
     def _epsilon_unit(self) -> Iterator[Finding]:
-        if not self._changed or self._budget is None or self._budget.norm == "pixels":
+        if not self._changed or self._threat is None or self._threat.norm == "pixels":
             return
-        norm, eps = self._budget.norm, (self._budget.limit or 0) * 255
+        norm, eps = self._threat.norm, (self._threat.limit or 0) * 255
 
         def is_off(one: Symptoms) -> bool:
             ratio = getattr(one, norm) / eps
@@ -132,7 +125,7 @@ class _Diagnosis:
             yield self._finding(
                 "epsilon-unit",
                 off,
-                f"the change is {how} than {self._budget}",
+                f"the perturbation is {how} than {self._threat}",
                 "Give the attack its eps in the unit of the values that it gets: 8 grey levels "
                 "are 8/255 on 0..1, 8/127.5 on -1..1, and 8 on 0..255 or in Caffe's space.",
                 ratio=ratio,
@@ -148,9 +141,9 @@ class _Diagnosis:
             ("unrelated", "the two show different pictures", "Put both sets in the same order."),
         ):
             ruined = [one for one in self._changed if one.ruin == code]
-            if code == "noise" and self._budget and self._budget.norm == "pixels":  # a patch
-                ruined = [one for one in ruined if one.pixels > (self._budget.limit or 0)]
-            if len(ruined) > len(self._changed) / 3 * (code == "unrelated"):
+            if code == "noise" and self._threat and self._threat.norm == "pixels":  # a patch
+                ruined = [one for one in ruined if one.pixels > (self._threat.limit or 0)]
+            if len(ruined) > (len(self._changed) / 3 if code == "unrelated" else 0):
                 rms = median(one.l2 / math.sqrt(one.values) for one in ruined)
                 message += f": the typical value moved by {rms:.0f} levels"
                 yield self._finding(code, ruined, message, fix, rms_change=rms)
@@ -176,7 +169,7 @@ class _Diagnosis:
                 "out-of-range",
                 outside,
                 f"values are no pixels: in grey levels they run from {low:.1f} to {high:.1f}"
-                + ", and some are NaN or infinite" * has_nan,
+                + (", and some are NaN or infinite" if has_nan else ""),
                 "Clip each channel to its own black and white at every step of the attack.",
                 lowest=low,
                 highest=high,
@@ -184,27 +177,26 @@ class _Diagnosis:
             )
 
     def _over_budget(self) -> Iterator[Finding]:
-        if self._budget is None:
+        if self._threat is None:
             return
-        norm, scale = self._budget.norm, 1 if self._budget.norm == "pixels" else 255
-        limit = (self._budget.limit or 0) * scale
+        norm, scale = self._threat.norm, 1 if self._threat.norm == "pixels" else 255
+        limit = (self._threat.limit or 0) * scale
 
         def allowed(one: Symptoms) -> float:
             """A sound float example may grow a little when it is saved in 8 bits."""
             if norm == "l2":
-                return (
-                    math.sqrt(limit**2 + one.is_whole * one.values / 8) * 1.005
-                    + one.dust * math.sqrt(one.values) / 2
-                )
-            return max(limit, round(limit) * one.is_whole) + 0.02 + one.dust
+                rounding = one.values / 8 if one.is_whole else 0
+                return math.sqrt(limit**2 + rounding) * 1.005 + one.dust * math.sqrt(one.values) / 2
+            return (max(limit, round(limit)) if one.is_whole else limit) + 0.02 + one.dust
 
         if over := [one for one in self._changed if getattr(one, norm) > allowed(one)]:
             largest = max(getattr(one, norm) for one in over) / scale
             yield self._finding(
                 "over-budget",
                 over,
-                f"the change is past {self._budget}, and reaches {threat_model(norm, largest)}",
-                "Project onto the budget after the last step, round and do not truncate, and "
+                f"the perturbation is past {self._threat}, "
+                f"and reaches {threat_model(norm, largest)}",
+                "Project onto the eps-ball after the last step, round and do not truncate, and "
                 "save as PNG: JPEG and resizing add changes of their own.",
                 largest=largest,
             )
@@ -215,7 +207,8 @@ class _Diagnosis:
             yield self._finding(
                 "lost-on-rounding",
                 lost,
-                f"the change is mostly under half a grey level, and 8 bits keep {left:.0%} of it",
+                f"the perturbation is mostly under half a grey level, "
+                f"and 8 bits keep {left:.0%} of it",
                 "Round the examples to 8 bits and ask the model again: only those count.",
                 survives=left,
             )

@@ -1,4 +1,4 @@
-"""The measurements behind `defend`."""
+"""Tries each defence and detector on a run's examples, and against a fresh attack."""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,46 +10,44 @@ import numpy as np
 from pixelaudit.api.audit import audit, cost_in_words
 from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result
-from pixelaudit.api.source import at_full_strength
 from pixelaudit.attacks.base import Attack, PixelAttack
-from pixelaudit.core.arrays import Ints, Pixels
+from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.outcome import Outcome, Status
+from pixelaudit.data import Dataset
 from pixelaudit.defences import Defence, Detector, IsolatedPixel
 from pixelaudit.defences.detectors import fewest_to_fit, threshold_for
-from pixelaudit.engine.clean_set import CleanSet
 from pixelaudit.engine.verify import Judge
-from pixelaudit.metrics.protection import Halves, Measure, roc_auc
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
 from pixelaudit.report.progress import ProgressDisplay
+from pixelaudit.studies.defend.result import Measure
+from pixelaudit.studies.source import at_full_strength
 
 _MOST_EXAMPLES = 2000
-_EXAMPLES = """
-SELECT path, label, digest FROM examples JOIN samples s ON s.id = sample
-JOIN attacks a ON a.id = attack WHERE a.text = ? AND rank = 0 ORDER BY digest LIMIT ?
-"""
 
 
-class Trial:
+class Evaluation:
     def __init__(
         self,
         result: Result,
         judge: Judge,
-        clean: CleanSet,
+        clean: Dataset,
+        digests: list[str],
         attacks: Sequence[Attack],
         limit: int,
         false_positive_rate: float,
         progress: bool,
     ) -> None:
         self._judge, model = judge, judge.model
-        self._run, self._model, self._data, self._attacks = result.store, model, clean.data, attacks
+        self._run, self._model, self._data, self._attacks = result.store, model, clean, attacks
         self._limit, self._rate, self._progress = limit, false_positive_rate, progress
-        self._halves = Halves(clean.digests)
-        self._digests = clean.digests
+        self._digests = digests
+        # Each half of the images is judged by the other's threshold. Copies of an image share one.
+        self._half = {digest: rank % 2 for rank, digest in enumerate(sorted(set(digests)))}
         self._strong = {a: at_full_strength(result, a, model, progress) for a in attacks}
         self._stored = {
-            attack: list(own.result.store.rows(_EXAMPLES, own.attack, _MOST_EXAMPLES))
-            for attack, own in self._strong.items()
+            attack: sorted(run.store.examples(name), key=lambda e: e.digest)[:_MOST_EXAMPLES]
+            for attack, (run, name) in self._strong.items()
         }
         self._baseline = "no defence" if model.defence is None else f"only {model.defence}"
         self.notes: list[str] = []
@@ -78,7 +76,7 @@ class Trial:
             for detector in detectors:
                 name = detector.name
                 name += "" if detector.threshold is None else f" above {detector.threshold:.4g}"
-                name += f" ({len(fitted) + 1})" * (name in fitted)
+                name += f" ({len(fitted) + 1})" if name in fitted else ""
                 own, fitted[name] = self._detector(detector, name)
                 rows += own
                 display.advance(1)
@@ -90,9 +88,12 @@ class Trial:
         return map(self._data.read, range(len(self._data)))
 
     def _examples(self, attack: Attack) -> Iterator[Pixels]:
-        return map(
-            self._strong[attack].result.store.picture, (row[0] for row in self._stored[attack])
-        )
+        run, _ = self._strong[attack]
+        return (run.store.picture(example.path) for example in self._stored[attack])
+
+    def _halves_of(self, digests: Iterable[str]) -> Ints:
+        """An example goes with its clean image."""
+        return np.array([self._half.get(d, int(d[-1], 16) % 2) for d in digests], int)
 
     def _predict(self, images: Iterable[Pixels], defence: Defence | None) -> tuple[Ints, float]:
         """The classes, and the seconds that the defence took."""
@@ -110,12 +111,12 @@ class Trial:
         model = self._model if defence is None else defended(self._model, defence)
         for attack in self._attacks:
             restored, _ = self._predict(self._examples(attack) if defence else (), defence)
-            labels = [label for _, label, _ in self._stored[attack]] if defence else []
+            labels = [example.label for example in self._stored[attack]] if defence else []
             # A stored example that still works is a success too, whatever the fresh search finds.
             broken = {
-                digest
-                for (_, label, digest), answer in zip(self._stored[attack], restored, strict=False)
-                if answer != label
+                example.digest
+                for example, answer in zip(self._stored[attack], restored, strict=False)
+                if answer != example.label
                 and (attack.target in (None, "all") or answer == self._aim(attack))
             }
             yield Measure(
@@ -134,8 +135,9 @@ class Trial:
         clean = detector.score(self._clean())
         seconds = (time.perf_counter() - started) / len(clean)
         limits = None if detector.threshold is None else np.full(2, detector.threshold)
-        if limits is None and self._halves.smaller >= fewest_to_fit(self._rate):
-            limits = self._halves.thresholds(clean, self._rate)
+        halves = self._halves_of(self._digests)
+        if limits is None and np.bincount(halves, minlength=2).min() >= fewest_to_fit(self._rate):
+            limits = np.array([threshold_for(clean[halves != half], self._rate) for half in (0, 1)])
             detector = replace(detector, threshold=threshold_for(clean, self._rate))
         elif limits is None:
             self.notes.append(
@@ -150,11 +152,9 @@ class Trial:
                 auc=roc_auc(clean, scores), threshold=detector.threshold,
             )  # fmt: skip
             if limits is not None:
-                halves = self._halves.of([digest for _, _, digest in self._stored[attack]])
-                flagged = clean > limits[self._halves.of_clean]
-                row = replace(
-                    row, detected=Rate.of(scores > limits[halves]), false_positives=Rate.of(flagged)
-                )
+                own = self._halves_of(example.digest for example in self._stored[attack])
+                detected, flagged = Rate.of(scores > limits[own]), Rate.of(clean > limits[halves])
+                row = replace(row, detected=detected, false_positives=flagged)
                 if isinstance(detector, IsolatedPixel) and isinstance(attack, PixelAttack):
                     success, accuracy = self._evade(detector, attack)
                     row = replace(row, fresh_success=success, fresh_accuracy=accuracy)
@@ -200,19 +200,24 @@ class Trial:
         return Rate(len(fooled), len(fooled) + len(held)), Rate(len(held), len(images))
 
     def _fresh(self, model: Model, attack: Attack) -> Iterator[Outcome]:
-        seed = self._run.info.seed
         result = audit(
-            model,
-            self._data,
-            attacks=attack,
-            seed=seed,
-            limit=self._limit,
-            allow_chance=True,
-            progress=False,
-        )
+            model, self._data, attacks=attack, seed=self._run.info.seed, limit=self._limit,
+            allow_chance=True, progress=False,
+        )  # fmt: skip
         if errors := result.store.errors(limit=1):
             self.notes.append(
                 f"Some searches of {attack} on {model.name} failed, and their images count as "
                 f"wrong: {errors[0][1]}."
             )
         yield from result.store.outcomes()
+
+
+def roc_auc(clean: Floats, examples: Floats) -> float | None:
+    """The chance that an example outscores a clean image, with ties as half."""
+    if not (len(clean) and len(examples)):
+        return None
+    ordered = np.sort(clean)
+    beaten = np.searchsorted(ordered, examples, "left") + np.searchsorted(
+        ordered, examples, "right"
+    )
+    return float(beaten.mean() / 2 / len(clean))

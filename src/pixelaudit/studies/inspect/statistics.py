@@ -1,4 +1,4 @@
-"""What a change did to the pixels: measured for each pair, and gathered over a set."""
+"""What a perturbation did to the pixels: measured for each pair, and gathered over a set."""
 
 import math
 import os
@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints, channel_extremes, to_bytes
+from pixelaudit.core.likeness import ssim
 from pixelaudit.core.spaces import Space
 from pixelaudit.data.pairs import Levels
-from pixelaudit.metrics.likeness import ssim
 
 Found = TypeVar("Found")
 SIDES = ("clean", "perturbed")
@@ -32,7 +32,7 @@ def _tally(image: Ints, kinds: int) -> Ints:
     )
 
 
-class Change:
+class Perturbation:
     """One pair, in grey levels."""
 
     def __init__(self, clean: Levels, perturbed: Levels, dust: float) -> None:
@@ -70,26 +70,28 @@ class PixelStatistics:
     directions: Ints = field(default_factory=lambda: np.zeros((1, 256, 3), int))
 
     @classmethod
-    def of(cls, name: str, change: Change, space: Space) -> "PixelStatistics":
-        images = change.clean, change.perturbed
-        _, unit = space.constants(change.clean.shape[2])
-        linf, l2 = change.linf / unit[0], change.l2 / unit[0]
-        if change.pixels and len(set(space.unit)) > 1:
-            scaled = change.delta / unit
+    def of(cls, name: str, perturbation: Perturbation, space: Space) -> "PixelStatistics":
+        images = perturbation.clean, perturbation.perturbed
+        _, unit = space.constants(perturbation.clean.shape[2])
+        linf, l2 = perturbation.linf / unit[0], perturbation.l2 / unit[0]
+        if perturbation.pixels and len(set(space.unit)) > 1:
+            scaled = perturbation.delta / unit
             linf, l2 = np.abs(scaled).max(), np.linalg.norm(scaled)
-        rms = change.l2 / math.sqrt(change.delta.size)
+        rms = perturbation.l2 / math.sqrt(perturbation.delta.size)
         return cls(
             space,
             [name],
-            [change.pixels],
+            [perturbation.pixels],
             [float(l2)],
             [float(linf)],
             [20 * math.log10(255 / rms) if rms else math.inf],
             [ssim(*images)],
             [[space.zeros(image) for image in images]],
             [np.array([channel_extremes(image) for image in images])],
-            np.stack([change.directions.sum(axis=2), _tally(to_bytes(change.perturbed), 256)]),
-            change.directions,
+            np.stack(
+                [perturbation.directions.sum(axis=2), _tally(to_bytes(perturbation.perturbed), 256)]
+            ),
+            perturbation.directions,
         )
 
     def add(self, other: "PixelStatistics") -> None:

@@ -1,4 +1,4 @@
-"""The labelled images that training learns from, and those that it is tested on."""
+"""The train and test sets."""
 
 import os
 from collections.abc import Sequence
@@ -12,12 +12,11 @@ import numpy as np
 
 from pixelaudit.core.arrays import Ints, Pixels
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError
+from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
 from pixelaudit.data import Dataset, open_data
 from pixelaudit.data.cifar import from_cifar
-from pixelaudit.data.dataset import UnreadableError
 from pixelaudit.data.labels import match_labels
 from pixelaudit.engine.evaluators import batch_of
 from pixelaudit.engine.verify import fastest_judge
@@ -25,16 +24,11 @@ from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
 
 _FEWEST, _MOST_HELD_OUT, _MOST_BYTES, _MOST_CLASSES = 10, 5000, 8 * 2**30, 100_000
+Part = tuple[Dataset, Sequence[int]]  # some of its images
 
 
 @dataclass(frozen=True)
-class Part:
-    dataset: Dataset
-    indices: Sequence[int]
-
-
-@dataclass(frozen=True)
-class Material:
+class LabelledImages:
     images: Pixels
     labels: Ints
 
@@ -46,7 +40,7 @@ class Material:
 
 
 def split(data: Any, labels: Any, test: Any, seed: int, **depth: Any) -> tuple[Part, Part]:
-    """To learn from, and to test on. Without `test`, a tenth is held out."""
+    """The train and test sets. Without `test`, a tenth is held out."""
     if isinstance(data, str) and data == "cifar10":
         data, test = "cifar10:train", "cifar10:test" if test is None else test
     elif isinstance(data, str | os.PathLike) and labels is None:
@@ -61,9 +55,9 @@ def split(data: Any, labels: Any, test: Any, seed: int, **depth: Any) -> tuple[P
         raise InputError(f"training needs at least {_FEWEST} images, and there are {len(dataset)}")
     if test is not None:
         other = open_data(*(test if isinstance(test, tuple) else [test]), **depth)
-        return Part(dataset, range(len(dataset))), Part(other, range(len(other)))
+        return (dataset, range(len(dataset))), (other, range(len(other)))
     held = dataset.sample(min(len(dataset) // 10, _MOST_HELD_OUT), seed)
-    return Part(dataset, np.setdiff1d(range(len(dataset)), held).tolist()), Part(dataset, held)
+    return (dataset, np.setdiff1d(range(len(dataset)), held).tolist()), (dataset, held)
 
 
 def classes_of(dataset: Dataset) -> Classes:
@@ -80,36 +74,36 @@ def classes_of(dataset: Dataset) -> Classes:
 
 def read_both(
     parts: tuple[Part, Part], framing: Framing, classes: Classes
-) -> tuple[Material, Material]:
-    """To learn from, and to test on. A test image that is also learnt from is left out."""
-    lessons, exam = (_read(part, framing, classes) for part in parts)
-    learnt = {hash(image.tobytes()) for image in lessons.images}
-    is_new = np.array([hash(image.tobytes()) not in learnt for image in exam.images], bool)
+) -> tuple[LabelledImages, LabelledImages]:
+    """A test image that is also in the train set is left out."""
+    train_set, test_set = (_read(part, framing, classes) for part in parts)
+    seen = {hash(image.tobytes()) for image in train_set.images}
+    is_new = np.array([hash(image.tobytes()) not in seen for image in test_set.images], bool)
     if not is_new.any():
         raise InputError("every test image is also a training image: give others with --test")
-    return lessons, Material(exam.images[is_new], exam.labels[is_new])
+    return train_set, LabelledImages(test_set.images[is_new], test_set.labels[is_new])
 
 
-def _read(part: Part, framing: Framing, classes: Classes) -> Material:
-    dataset = part.dataset
+def _read(part: Part, framing: Framing, classes: Classes) -> LabelledImages:
+    dataset, indices = part
     label_of, _, _ = match_labels(dataset, classes)
     if label_of is None:
         raise InputError(f"training needs labels, and {dataset.source} has none")
     assert framing.size is not None
-    shape = len(part.indices), *framing.size, framing.channels or 3
+    shape = len(indices), *framing.size, framing.channels or 3
     if np.prod(shape) > _MOST_BYTES:
         raise InputError(
             f"{shape[0]:,} such images are past the limit of 8 GiB for training: give fewer"
         )
     images, labels = np.empty(shape, np.uint8), np.empty(shape[0], np.int64)
-    for row, index in enumerate(part.indices):
+    for row, index in enumerate(indices):
         try:
             labels[row], images[row] = label_of(index), frame(dataset.read(index), framing)
         except UnreadableError as error:
             raise InputError(f"{dataset.names[index]} is {error}: mend or remove it") from error
-    return Material(images, labels)
+    return LabelledImages(images, labels)
 
 
-def accuracy_of(model: Model, material: Material) -> Rate:
-    judge = fastest_judge(model, material.images[0], batch_of(material.images[0], 2**15))
-    return Rate.of(np.argmax(judge.logits(list(material.images)), axis=1) == material.labels)
+def accuracy_of(model: Model, test_set: LabelledImages) -> Rate:
+    judge = fastest_judge(model, test_set.images[0], batch_of(test_set.images[0], 2**15))
+    return Rate.of(np.argmax(judge.logits(list(test_set.images)), axis=1) == test_set.labels)

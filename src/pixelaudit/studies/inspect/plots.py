@@ -1,4 +1,4 @@
-"""Draws what a change did to the pixels."""
+"""Draws what a perturbation did to the pixels."""
 
 from typing import Any
 
@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 
 from pixelaudit.core.arrays import amplified, to_bytes
 from pixelaudit.data.pairs import Levels
-from pixelaudit.metrics.pixels import SIDES, PixelStatistics
 from pixelaudit.report.figures import COLOURS, Shown
+from pixelaudit.studies.inspect.statistics import SIDES, PixelStatistics
 
 _BLUE, _ORANGE, _GREY = COLOURS[0], COLOURS[1], "#bbbbbb"
 
@@ -21,7 +21,7 @@ _STYLES: tuple[dict[str, Any], ...] = {"color": _GREY, "fill": True}, {"color": 
 def draw(statistics: PixelStatistics, name: str, clean: Levels, perturbed: Levels) -> Figure:
     figure = Shown(figsize=(12, 11), layout="constrained")
     pictures, histograms, extremes, changes = figure.subplots(4, 3, height_ratios=(1.3, 1, 1, 1))
-    titles = f"Clean: {name[-40:]}", "Perturbed (the largest change)", "The change, amplified"
+    titles = f"Clean: {name[-40:]}", "Perturbed (the largest in L2)", "Perturbation, amplified"
     images = clean, perturbed, amplified(clean, perturbed)
     for axes, image, title in zip(pictures, images, titles, strict=True):
         axes.imshow(np.broadcast_to(to_bytes(image), (*image.shape[:2], 3)))
@@ -53,7 +53,9 @@ def draw(statistics: PixelStatistics, name: str, clean: Levels, perturbed: Level
         (changes[2], "L2", statistics.l2),
     ):
         axes.hist(sizes, 40, range=(0, 1.05 * max(sizes) or 1), color=_BLUE)
-        axes.set(title=f"{title} of each change", xlabel=f"{space.name} space", ylabel="images")
+        axes.set(
+            title=f"{title} of each perturbation", xlabel=f"{space.name} space", ylabel="images"
+        )
     return figure
 
 

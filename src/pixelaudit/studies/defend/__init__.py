@@ -1,0 +1,1 @@
+"""What defences and detectors achieve against a run's attacks."""

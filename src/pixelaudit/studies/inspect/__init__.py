@@ -1,0 +1,1 @@
+"""What an attack did to the pixels, and whether it was set up soundly."""

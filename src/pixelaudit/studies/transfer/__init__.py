@@ -1,0 +1,1 @@
+"""Do a run's examples fool other models too?"""
