@@ -15,7 +15,7 @@ from pixelaudit.papers.forensics.faulty import clipped_steps
 
 
 def table(found, title):
-    [grid] = [section.grid for section in found.sections if section.grid.title.startswith(title)]
+    [grid] = [section for section in found.sections if section.title.startswith(title)]
     return [dict(zip(grid.headings, row, strict=True)) for row in grid.rows]
 
 
@@ -40,7 +40,7 @@ def test_the_one_pixel_paper(tmp_path):
     ]  # fmt: skip
     stored = pa.open_run(out / "cifar-10/nin/pixel-5").summary().attacks[0].success
     assert success[2]["pixel"].startswith(f"{stored.value:.1%} (")
-    assert all("stand-in" in row[0] for section in found.sections for row in section.grid.rows)
+    assert all("stand-in" in row[0] for section in found.sections for row in section.rows)
     assert found.page.read_text(encoding="utf-8").count("<svg") == 6
     with pytest.raises(pa.InputError, match=r"size tiny \(now default\)"):
         pa.reproduce_one_pixel(data, **job, out=out)

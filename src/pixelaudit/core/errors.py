@@ -1,8 +1,13 @@
 """Errors that users can act on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, get_args
+
+# What reading a missing or malformed JSON file into records can raise.
+MALFORMED = OSError, ValueError, TypeError, KeyError, AttributeError
 
 
 class InputError(ValueError):
@@ -22,6 +27,18 @@ def one_line(error: BaseException, limit: int = 240) -> str:
     kind = "" if isinstance(error, ModelError) else f"{type(error).__name__}: "
     text = " ".join(f"{kind}{error}".split())
     return text if len(text) <= limit else text[:limit] + "..."
+
+
+@contextmanager
+def as_input_error(problem: str, *kinds: type[Exception], advice: str = "") -> Iterator[None]:
+    """Report a library's errors as `problem (its own words): advice`. Ours pass as they are."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        message = f"{problem} ({one_line(error)})"
+        raise InputError(f"{message}: {advice}" if advice else message) from error
 
 
 def require_whole(name: str, value: Any, least: int = 1) -> int:

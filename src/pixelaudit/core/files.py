@@ -1,8 +1,9 @@
-"""Where files go, and writing one whole or not at all."""
+"""Where files go, writing one whole or not at all, and how far one may expand."""
 
 import json
 import os
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import Any
 from pixelaudit.core.errors import InputError
 
 DATABASE = "run.sqlite"  # a folder that has it holds a run
+# Images and weights compress a few times. A file may expand to either of these.
+_ALWAYS_ALLOWED, _MOST_EXPANSION = 2**30, 50
 
 
 def cache_folder() -> Path:
@@ -75,3 +78,18 @@ def write_json(path: Path, content: Any, indent: int | None = None) -> None:
 def slug(text: str) -> str:
     """Text that is safe as part of a file name on any system."""
     return re.sub("[^A-Za-z0-9]+", "-", text).strip("-")[:48]
+
+
+def require_modest_expansion(path: Path, expanded: int) -> None:
+    if expanded > max(_ALWAYS_ALLOWED, _MOST_EXPANSION * path.stat().st_size):
+        raise InputError(
+            f"{path} expands to {expanded / 2**30:,.1f} GiB, past the limit of 1 GiB or "
+            f"{_MOST_EXPANSION} times its size: save it without compression"
+        )
+
+
+def require_modest_archive(path: Path) -> None:
+    """A zip file's members are never read past the sizes that it declares."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            require_modest_expansion(path, sum(member.file_size for member in archive.infolist()))

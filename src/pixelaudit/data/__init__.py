@@ -51,7 +51,7 @@ def open_data(
         raise InputError(f"cannot read {error.filename or source}: {error.strerror}") from error
     if labels is None:
         return replace(dataset, paths={**(paths or dataset.paths), **depth.as_text})
-    if dataset.labels is not None or dataset.read_label is not None:
+    if dataset.has_labels:
         dataset = dataset.noting("The labels that were given replaced the data's own.")
     return replace(with_labels(dataset, labels), paths={**paths, **depth.as_text})
 

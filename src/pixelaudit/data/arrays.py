@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.core.limits import require_modest_archive
+from pixelaudit.core.errors import InputError, as_input_error, one_line
+from pixelaudit.core.files import require_modest_archive
 from pixelaudit.data.dataset import Dataset, Numbers
 from pixelaudit.data.depth import OPTIONS, Depth, Samples
 from pixelaudit.data.labels import with_labels
@@ -69,10 +69,10 @@ def plain_numbers(values: Any) -> Any:
 
 def as_batch(images: Any, source: str, label_count: int | None = None) -> NDArray[Any]:
     """Numbers as (N, H, W, C), without a copy where they are an array already."""
-    try:
+    with as_input_error(
+        f"{source} is not one array of images", ValueError, TypeError, RuntimeError
+    ):
         array = np.asarray(plain_numbers(images))
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"{source} is not one array of images ({one_line(error)})") from error
     if array.size == 0:
         raise InputError(f"{source} holds no images")
     if array.dtype.kind not in "biuf":
@@ -146,14 +146,11 @@ def open_npy(path: Path) -> NDArray[Any]:
 @contextmanager
 def open_npz(path: Path) -> Iterator[Any]:
     """Its arrays are read when they are asked for, so their faults are caught too."""
-    try:
+    # The zip and array readers raise every kind on damaged files.
+    with as_input_error(f"{path} is not a readable .npz file", Exception):
         require_modest_archive(path)
         with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             yield archive
-    except InputError:
-        raise
-    except Exception as error:  # the zip and array readers raise every kind on damaged files
-        raise InputError(f"{path} is not a readable .npz file ({one_line(error)})") from error
 
 
 def from_npz(path: Path, depth: Depth, label_count: int | None) -> Dataset:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pixelaudit.core.arrays import Ints, Pixels
+from pixelaudit.core.errors import InputError, UnreadableError
 
 
 class Numbers(Sequence[str]):
@@ -46,6 +47,17 @@ class Dataset:
 
     def noting(self, *notes: str) -> "Dataset":
         return replace(self, notes=[*self.notes, *notes])
+
+    def require(self, index: int) -> Pixels:
+        """An image that the job cannot do without."""
+        try:
+            return self.read(index)
+        except UnreadableError as error:
+            raise InputError(f"{self.names[index]} is {error}: mend or remove it") from error
+
+    @property
+    def has_labels(self) -> bool:
+        return self.labels is not None or self.read_label is not None
 
     def two_sizes(self, indices: Sequence[int]) -> dict[tuple[int, int], str]:
         """Up to two different sizes among these images, each with the name of one."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Floats, Pixels
-from pixelaudit.core.errors import InputError, UnreadableError, one_line
+from pixelaudit.core.errors import InputError, UnreadableError, as_input_error
 from pixelaudit.core.spaces import PIXEL, SPACES, UNIT, Space
 from pixelaudit.data.arrays import (
     as_batch,
@@ -164,7 +164,7 @@ def _open(source: Any, label: str, depth: Depth) -> _Side:
     if not isinstance(source, str | os.PathLike):
         return _from_array(source, label)
     path = Path(source).expanduser()
-    try:
+    with as_input_error(f"cannot read {path}", OSError):
         if path.is_dir():
             listing = list_images(path)
             files = of_files(path, listing.images, depth)
@@ -181,8 +181,6 @@ def _open(source: Any, label: str, depth: Depth) -> _Side:
                 return replace(side, notes=notes_on_keys(path, archive.files))
         file = of_files(path.parent, [path.name], depth)
         return _Side(file.source, file.names, file.read, notes=file.notes)
-    except OSError as error:
-        raise InputError(f"cannot read {path} ({one_line(error)})") from error
 
 
 def _from_array(images: Any, source: str) -> _Side:

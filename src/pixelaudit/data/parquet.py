@@ -13,8 +13,14 @@ from typing import Any
 import numpy as np
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError, UnreadableError, one_line, require_extra
-from pixelaudit.core.limits import require_modest_expansion
+from pixelaudit.core.errors import (
+    InputError,
+    UnreadableError,
+    as_input_error,
+    one_line,
+    require_extra,
+)
+from pixelaudit.core.files import require_modest_expansion
 from pixelaudit.data.columns import label_column
 from pixelaudit.data.dataset import Dataset, Numbers
 from pixelaudit.data.depth import Depth, Samples
@@ -50,7 +56,14 @@ def from_parquet(source: Path, files: Sequence[Path], stated: str | None, depth:
     def values(place: int) -> list[Any]:
         return [value for part in parts_of(others[place]) for value in part.to_pylist()]
 
-    try:
+    with as_input_error(
+        f"{source} is not readable as Parquet",
+        pyarrow.ArrowException,
+        OSError,
+        KeyError,
+        ValueError,
+        AttributeError,
+    ):
         schema, *other_schemas = map(parquet.read_schema, files)
         rows = _Rows(files, _image_column(source, schema))
         others = [field.name for field in schema if "binary" not in str(field.type)]
@@ -60,10 +73,6 @@ def from_parquet(source: Path, files: Sequence[Path], stated: str | None, depth:
         names = _class_names(schema, column)
         if any(_class_names(other, column) != names for other in other_schemas):
             raise InputError(f"the files in {source} have different classes: give one of them")
-    except InputError:
-        raise
-    except (pyarrow.ArrowException, OSError, KeyError, ValueError, AttributeError) as error:
-        raise InputError(f"{source} is not readable as Parquet ({one_line(error)})") from error
     if not rows.count:
         raise InputError(f"{source} holds no images")
     # Rows far apart are slow to reach, so the first ones show whether others need a look.

@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import MALFORMED, as_input_error
 from pixelaudit.core.settings import read_settings
 from pixelaudit.defences.detectors import (
     Classifier,
@@ -53,11 +53,9 @@ def parse(text: str | Defence) -> Defence:
 
 def load_detector(path: str | os.PathLike[str], **models: Classifier) -> Detector:
     """A saved detector. One that asks models gets them again, as `model=` and `other=`."""
-    try:
+    with as_input_error(f"cannot load a detector from {path}", *MALFORMED):
         settings = json.loads(Path(path).read_bytes())
         threshold = settings.pop("threshold")
         threshold = None if threshold is None else float(threshold)
         kind = DETECTORS[settings.pop("detector")]
         return kind(threshold=threshold, **settings, **kind.models_among(models))
-    except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-        raise InputError(f"cannot load a detector from {path} ({one_line(error)})") from error

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 import torch
 
-from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.core.limits import require_modest_archive
+from pixelaudit.core.errors import InputError, as_input_error
+from pixelaudit.core.files import require_modest_archive
 from pixelaudit.models.outputs import named_outputs
 from pixelaudit.models.request import Loaded, Wanted, existing_file
 from pixelaudit.models.signature import Signature, read_signature
@@ -18,13 +18,9 @@ def load(text: str, wanted: Wanted) -> Loaded:
     if not wanted.trust:
         raise InputError(f"loading {path} can run code that is in it: add --trust if it is yours")
     require_modest_archive(path)
-    try:
+    with as_input_error(f"{path} is not a readable torch.export archive", Exception):
         program = torch.export.load(path)
         module = _module_of(program)
-    except Exception as error:
-        raise InputError(
-            f"{path} is not a readable torch.export archive ({one_line(error)})"
-        ) from error
     names = program.graph_signature.user_inputs
     inputs = [node.meta["val"] for node in program.graph.nodes if node.name in names]
     if len(inputs) != 1 or not inputs[0].is_floating_point():

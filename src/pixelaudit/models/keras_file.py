@@ -10,7 +10,7 @@ import torch
 
 from pixelaudit.core.environment import environment
 from pixelaudit.core.errors import InputError, one_line, require_extra
-from pixelaudit.core.limits import require_modest_archive
+from pixelaudit.core.files import require_modest_archive
 from pixelaudit.models.outputs import Outputs, named_outputs
 from pixelaudit.models.request import Loaded, Wanted, existing_file
 from pixelaudit.models.runtime import Runtime

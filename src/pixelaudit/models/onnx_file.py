@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixelaudit.core.errors import InputError, one_line, require_extra
+from pixelaudit.core.errors import InputError, as_input_error, require_extra
 from pixelaudit.models.outputs import Outputs
 from pixelaudit.models.request import Loaded, Wanted, existing_file
 from pixelaudit.models.runtime import Runtime
@@ -53,10 +53,8 @@ def load(text: str, wanted: Wanted) -> Loaded:
     require_extra("onnx", "onnxruntime")
 
     def open_session(threads: int) -> _Session:
-        try:
+        with as_input_error(f"{path} is not a readable ONNX model", Exception):
             return _Session(path.resolve(), threads)
-        except Exception as error:
-            raise InputError(f"{path} is not a readable ONNX model ({one_line(error)})") from error
 
     path = existing_file(text)
     session, workers = open_session(0), 1

@@ -7,7 +7,7 @@ import torch
 from timm.data import infer_imagenet_subset, resolve_model_data_config
 
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import as_input_error
 from pixelaudit.core.framing import Framing
 from pixelaudit.models.imagenet import imagenet_classes
 from pixelaudit.models.request import Loaded, Wanted
@@ -16,12 +16,9 @@ from pixelaudit.models.weights import load_weights
 
 def load(text: str, wanted: Wanted) -> Loaded:
     name, stated, weights = text.removeprefix("timm:"), wanted.framing, wanted.weights
-    try:
-        # Building a model initialises it at random, which must not move the caller's generator.
-        with torch.random.fork_rng(devices=[]):
-            module = timm.create_model(name, pretrained=weights is None)
-    except Exception as error:
-        raise InputError(f"cannot load timm:{name} ({one_line(error)})") from error
+    # Building a model initialises it at random, which must not move the caller's generator.
+    with as_input_error(f"cannot load timm:{name}", Exception), torch.random.fork_rng(devices=[]):
+        module = timm.create_model(name, pretrained=weights is None)
     if weights is not None:
         load_weights(module, weights)
     config = resolve_model_data_config(module)

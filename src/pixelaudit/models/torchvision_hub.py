@@ -11,7 +11,7 @@ from PIL import Image
 from torchvision.transforms import functional
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import InputError, as_input_error
 from pixelaudit.core.framing import Framing
 from pixelaudit.models.imagenet import published_classes
 from pixelaudit.models.request import Loaded, Wanted
@@ -55,15 +55,11 @@ def load(text: str, wanted: Wanted) -> Loaded:
             name, num_classes=len(wanted.classes or names), **options
         )
     if wanted.weights is None:
-        try:
+        with as_input_error(f"cannot load {text}", Exception, advice="--weights takes a file"):
             state = published.get_state_dict(check_hash=True, weights_only=True)
             if name.startswith("densenet"):  # its files predate the rule against dots in names
                 state = {re.sub(r"(norm|conv)\.([12])\.", r"\1\2.", k): v for k, v in state.items()}
             module.load_state_dict(state)
-        except Exception as error:
-            raise InputError(
-                f"cannot load {text} ({one_line(error)}): --weights takes a file"
-            ) from error
 
     def resize(image: Image.Image) -> Pixels:
         resized = functional.resize(image, steps.resize_size, steps.interpolation)

@@ -10,9 +10,8 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save
 
-from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.core.files import replacing
-from pixelaudit.core.limits import require_modest_archive
+from pixelaudit.core.errors import InputError, as_input_error, one_line
+from pixelaudit.core.files import replacing, require_modest_archive
 from pixelaudit.models.request import existing_file
 
 # Where training checkpoints usually keep the weights.
@@ -30,10 +29,8 @@ def load_weights(module: torch.nn.Module, weights: str | os.PathLike[str]) -> No
     for prefix in ("module.", "_orig_mod."):  # left by DataParallel and torch.compile
         if not any(key.startswith(prefix) for key in module.state_dict()):
             state = {str(key).removeprefix(prefix): value for key, value in state.items()}
-    try:
+    with as_input_error(f"{path} does not fit this model", RuntimeError):
         module.load_state_dict(state)
-    except RuntimeError as error:
-        raise InputError(f"{path} does not fit this model ({one_line(error)})") from error
 
 
 def require_safetensors(path: Path) -> None:

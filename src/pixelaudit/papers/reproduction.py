@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from matplotlib.figure import Figure
 
@@ -40,27 +40,22 @@ class Effort:
         return math.ceil({"default": default, "full": full, "tiny": 2}[self.size] * self.scale)
 
 
-class Section(NamedTuple):
-    grid: Grid
-    note: str = ""
-
-
 @dataclass(frozen=True, repr=False)
 class Reproduction:
     """Printing it gives the tables. `page` has them with the figures."""
 
     title: str
     notes: list[str]
-    sections: list[Section]
+    sections: list[Grid]
     figures: Mapping[str, Figure] = field(compare=False)
     page: Path
 
     def as_dict(self) -> dict[str, Any]:
-        tables = [section.grid._asdict() | {"note": section.note} for section in self.sections]
+        tables = [section._asdict() for section in self.sections]
         return {"title": self.title, "page": str(self.page), "notes": self.notes, "tables": tables}
 
     def text(self, width: int = 140) -> str:
-        tables = [part for section in self.sections for part in section if part]
+        tables = [part for section in self.sections for part in (section, section.note) if part]
         return f"{as_text([self.title, *self.notes, *tables], width)}\nPage: {self.page}"
 
     def __repr__(self) -> str:
@@ -82,10 +77,10 @@ def publish(
     folder: Path,
     title: str,
     notes: list[str],
-    sections: Iterable[Section],
+    sections: Iterable[Grid],
     figures: Mapping[str, Figure],
 ) -> Reproduction:
-    filled = [section for section in sections if section.grid.rows]
+    filled = [section for section in sections if section.rows]
     found = Reproduction(title, [*notes, _CELLS], filled, figures, folder / "index.html")
     svgs = {name: as_svg(figure) for name, figure in figures.items()}
     write_page("paper.html.jinja", found.page, **vars(found) | {"figures": svgs})

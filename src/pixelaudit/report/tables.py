@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from rich import box
 from rich.console import Console
@@ -20,6 +20,22 @@ class Grid(NamedTuple):
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+class Printable:
+    """A result that prints as tables and notes."""
+
+    text_width: ClassVar[int] = 100
+
+    def parts(self) -> Sequence[Grid | str]:
+        raise NotImplementedError
+
+    def text(self, width: int | None = None) -> str:
+        return as_text(self.parts(), width or self.text_width)
+
+    def __repr__(self) -> str:
+        return self.text()
 
 
 def number(value: float | None, form: str) -> str:

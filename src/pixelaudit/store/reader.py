@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import MALFORMED, InputError, as_input_error
 from pixelaudit.core.files import DATABASE, write_json
 from pixelaudit.core.outcome import Example, Outcome, Sample, Status
 from pixelaudit.core.png import read_png
@@ -66,10 +66,8 @@ class RunReader:
 
     @contextmanager
     def _parsing(self) -> Iterator[None]:
-        try:
+        with as_input_error(f"cannot read {self.folder / DATABASE}", *MALFORMED):
             yield
-        except (TypeError, ValueError, KeyError) as error:
-            raise InputError(f"cannot read {self.folder / DATABASE} ({one_line(error)})") from error
 
     @contextmanager
     def snapshot(self) -> Iterator["RunReader"]:
@@ -179,10 +177,8 @@ class RunReader:
     def extra(self, name: str, revive: Callable[[Any], Revived]) -> Revived | None:
         """A later measurement that was kept with the run, if there is one."""
         path = self.folder / f"{name}.json"
-        try:
+        with as_input_error(f"cannot read {path}", *MALFORMED, advice="delete it"):
             return revive(json.loads(path.read_bytes())) if path.exists() else None
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise InputError(f"cannot read {path} ({one_line(error)}): delete it") from error
 
     def save_extra(self, name: str, content: Any) -> list[str]:
         """A folder that cannot be written to gives a note, not an error."""
@@ -193,12 +189,9 @@ class RunReader:
         return []
 
     def picture(self, path: str) -> Pixels:
-        try:
+        # Pillow has many kinds of error for a damaged file.
+        with as_input_error(f"cannot read {self.folder / path}", Exception):
             pixels = read_png(self.file(path))
-        except InputError:
-            raise
-        except Exception as error:  # Pillow has many kinds of error for a damaged file
-            raise InputError(f"cannot read {self.folder / path} ({one_line(error)})") from error
         if pixels.dtype != "uint8" or list(pixels.shape) != self.info.size:
             size = "x".join(map(str, self.info.size))
             raise InputError(f"{self.folder / path} is not the {size} picture that the run wrote")

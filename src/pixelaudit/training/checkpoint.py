@@ -4,40 +4,35 @@ import io
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from pixelaudit.core.differences import differences
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import InputError, as_input_error
 from pixelaudit.core.files import replacing
 from pixelaudit.report.progress import ProgressDisplay
-from pixelaudit.training.optimisers import Optimisers
+
+if TYPE_CHECKING:
+    from pixelaudit.training.hardener import Hardener
+    from pixelaudit.training.trainer import Trainer
 
 _SECONDS_BETWEEN_SAVES = 30
-
-
-class Stepper(Protocol):
-    steps: int
-    network: torch.nn.Module
-    optimisers: Optimisers
-
-    def step(self, number: int) -> float: ...
 
 
 class Checkpoint:
     """A file beside the weights that are to come. `job` is all that they depend on."""
 
-    def __init__(self, weights: Path, job: Mapping[str, Any], stepper: Stepper) -> None:
+    def __init__(
+        self, weights: Path, job: Mapping[str, Any], stepper: "Trainer | Hardener"
+    ) -> None:
         self.path = weights.with_name(f"{weights.name}.checkpoint")
         self._job, self._stepper, self.done = dict(job), stepper, 0
         if not self.path.exists():
             return
-        try:
+        with as_input_error(f"cannot read {self.path}", Exception, advice="delete it"):
             saved = torch.load(self.path, map_location="cpu", weights_only=True)
             changed, done, state = differences(saved["job"], job), saved["done"], saved["state"]
-        except Exception as error:
-            raise InputError(f"cannot read {self.path} ({one_line(error)}): delete it") from error
         if changed:
             raise InputError(
                 f"{self.path} was begun with {', '.join(changed)}: "

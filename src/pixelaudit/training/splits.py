@@ -12,7 +12,7 @@ import numpy as np
 
 from pixelaudit.core.arrays import Ints, Pixels
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError, UnreadableError
+from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
 from pixelaudit.data import Dataset, open_data
@@ -97,10 +97,7 @@ def _read(part: Part, framing: Framing, classes: Classes) -> LabelledImages:
         )
     images, labels = np.empty(shape, np.uint8), np.empty(shape[0], np.int64)
     for row, index in enumerate(indices):
-        try:
-            labels[row], images[row] = label_of(index), frame(dataset.read(index), framing)
-        except UnreadableError as error:
-            raise InputError(f"{dataset.names[index]} is {error}: mend or remove it") from error
+        images[row], labels[row] = frame(dataset.require(index), framing), label_of(index)
     return LabelledImages(images, labels)
 
 

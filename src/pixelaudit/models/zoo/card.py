@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
-from pixelaudit.core.errors import InputError, one_line
+from pixelaudit.core.errors import as_input_error
 from pixelaudit.models.weights import save_weights
 
 
@@ -34,9 +34,9 @@ def read_card(path: Path) -> Card | None:
     """None for weights that `train` did not write."""
     if path.suffix != ".safetensors":
         return None
-    try:
+    with as_input_error(
+        f"{path} is not a readable weights file", OSError, SafetensorError, ValueError, TypeError
+    ):
         with safe_open(path, "pt") as file:
             text = (file.metadata() or {}).get("card")
         return None if text is None else Card(**json.loads(text))
-    except (OSError, SafetensorError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is not a readable weights file ({one_line(error)})") from error

@@ -63,7 +63,7 @@ def reproduce_pixel_forensics(
         model = load_or_hint(source, option, device)
         if (backend := pa.torch_backend(model)) is None:
             raise InputError(f"--{option} must be a PyTorch model, unlike {model.name}")
-        if dataset.labels is None and dataset.read_label is None:
+        if not dataset.has_labels:
             raise InputError(f"{dataset.source} has no labels, and the paper's rates need them")
         # Keras resizes the whole image, where these models' own recipes crop it.
         model = replace(model, framing=Framing(model.framing.size, 3))

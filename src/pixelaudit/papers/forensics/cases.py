@@ -1,14 +1,20 @@
-"""What the tables need to know about one changed image."""
+"""What the tables need to know about each changed image, kept so that a stopped job goes on."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Pixels, channel_extremes
+from pixelaudit.core.files import replacing, slug, write_json
 from pixelaudit.core.likeness import ruin
+from pixelaudit.core.png import encode_png, read_png
 from pixelaudit.core.spaces import Space
 from pixelaudit.defences.detectors import MidpointShift, RangeGap, ZeroCount
+from pixelaudit.papers.forensics.rows import Row
+from pixelaudit.papers.reproduction import name_if_targeted
 
 
 @dataclass(frozen=True)
@@ -47,3 +53,27 @@ class Case:
 
     def fools(self, network: str) -> bool:
         return self.answers[network] != self.label
+
+
+class Casebook:
+    def __init__(self, folder: Path, row: Row, setup: str) -> None:
+        name = f"{row.network}-{name_if_targeted(slug(str(row)), row.is_targeted)}-{setup}"
+        self._path, self._pictures = folder / f"cases/{name}.json", folder / "pictures"
+        stored = json.loads(self._path.read_bytes()) if self._path.exists() else {}
+        self.cases: dict[int, Case | None] = {int(i): c and Case(**c) for i, c in stored.items()}
+
+    def add(self, index: int, case: Case | None, image: Pixels | None) -> None:
+        """The first image is kept too, for the figures."""
+        if image is not None and not any(self.cases.values()):
+            with replacing(self._picture_of(index)) as draft:
+                draft.write_bytes(encode_png(image))
+        self.cases[index] = case
+        write_json(self._path, {index: case and asdict(case) for index, case in self.cases.items()})
+
+    def picture(self) -> tuple[int, Pixels] | None:
+        """The first image's place, and what became of it."""
+        index = next((index for index, case in self.cases.items() if case), None)
+        return None if index is None else (index, read_png(self._picture_of(index)))
+
+    def _picture_of(self, index: int) -> Path:
+        return self._pictures / f"{self._path.stem}-of-{index}.png"

@@ -10,7 +10,6 @@ from pixelaudit.papers.forensics.cases import Case
 from pixelaudit.papers.forensics.detections import detections, flagged
 from pixelaudit.papers.forensics.experiments import SETUPS, SOUND, Experiments
 from pixelaudit.papers.forensics.rows import INCEPTION, RESNET, VGG, Row
-from pixelaudit.papers.reproduction import Section
 from pixelaudit.report.tables import Grid
 
 _ALL, _CAFFE = (INCEPTION, VGG, RESNET), (VGG, RESNET)
@@ -20,7 +19,7 @@ _NEARLY_ALL = 0.95
 Evidence = Callable[[str], Iterable[bool]]
 
 
-def of(lab: Experiments) -> Section:
+def of(lab: Experiments) -> Grid:
     def examples(rows: list[Row], test: Callable[[Case, str], bool]) -> Evidence:
         return lambda setup: [test(c, r.network) for r in rows for c in lab.examples(r, setup)]
 
@@ -68,9 +67,9 @@ def of(lab: Experiments) -> Section:
         # A short search that fails says nothing about the paper's long one.
         if row[0] == _FAILURE and row[-1] == "holds" and lab.effort.size != "full":
             row[-1] = "undecided"
-    return Section(
-        Grid("The claims", ["Claim", "Measured as", "Faulty", "Sound", "For a sound attack"], rows),
-        f"A claim holds if the interval lies above a half, and fails if below. {lab.pooled}",
+    note = f"A claim holds if the interval lies above a half, and fails if below. {lab.pooled}"
+    return Grid(
+        "The claims", ["Claim", "Measured as", "Faulty", "Sound", "For a sound attack"], rows, note
     )
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import pixelaudit as pa
 from pixelaudit.core.arrays import Floats, Pixels, channel_extremes, to_bytes
 from pixelaudit.papers.forensics.attacker import Attacker, Change
-from pixelaudit.papers.forensics.casebook import Casebook
-from pixelaudit.papers.forensics.cases import Case
+from pixelaudit.papers.forensics.cases import Case, Casebook
 from pixelaudit.papers.forensics.network import Network
 from pixelaudit.papers.forensics.rows import EXTREMES, LIMITS, VGG, Row, transfer_rows
 from pixelaudit.papers.reproduction import Effort

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import pixelaudit as pa
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.core.spaces import Space
 
 if TYPE_CHECKING:
@@ -28,10 +27,7 @@ class Network:
         return backend
 
     def image(self, index: int) -> Pixels:
-        try:
-            return self.data.read(index)
-        except UnreadableError as error:
-            raise InputError(f"{self.data.names[index]} is {error}: mend or remove it") from error
+        return self.data.require(index)
 
     def label(self, index: int) -> int:
         assert self.data.read_label is not None

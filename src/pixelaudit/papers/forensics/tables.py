@@ -10,18 +10,17 @@ from pixelaudit.papers.forensics import rows as paper
 from pixelaudit.papers.forensics.detections import detections, flagged
 from pixelaudit.papers.forensics.experiments import SETUPS, SOUND, Experiments
 from pixelaudit.papers.forensics.rows import INCEPTION, RESNET, Row
-from pixelaudit.papers.reproduction import Section
 from pixelaudit.report.tables import DASH, Grid
 
 _COLOURS = "red", "green", "blue"
 
 
-def of(lab: Experiments) -> Iterator[Section]:
+def of(lab: Experiments) -> Iterator[Grid]:
     yield from (_transfer(lab, False), _limits(lab), _extremes(lab), _zeros(lab))
     yield from (_transfer(lab, True), _clean_extremes(lab), _detectors(lab))
 
 
-def _transfer(lab: Experiments, is_targeted: bool) -> Section:
+def _transfer(lab: Experiments, is_targeted: bool) -> Grid:
     rows = []
     for role, network in lab.networks.items():
         others = [other for other in lab.networks if other != role]
@@ -67,23 +66,25 @@ def _transfer(lab: Experiments, is_targeted: bool) -> Section:
         "another library, and its small distances rule out the clip, so one run serves both. "
         "Only examples with the confidence asked for count."
     )
-    return Section(Grid(title, headings, rows), note)
+    return Grid(title, headings, rows, note)
 
 
-def _limits(lab: Experiments) -> Section:
+def _limits(lab: Experiments) -> Grid:
     rows = []
     for row, figure in paper.LIMITS.items():
         sizes = ([case.linf for case in lab.changed(row, setup)] for setup in SETUPS)
         ours = (f"{max(own):.3f} (n={len(own)})" if own else DASH for own in sizes)
         rows.append([lab.networks[row.network].title, f"{row.eps:g}", f"{figure:.3f}", *ours])
-    return Section(
-        Grid("Table 2: FGSM's largest L-inf", ["Network", "eps", "Paper", "Faulty", "Sound"], rows),
+    note = (
         "A maximum has no interval. 2.0 is the whole of InceptionV3's range; the sound attack "
-        "takes 254 of its 255 levels, 1.992.",
+        "takes 254 of its 255 levels, 1.992."
+    )
+    return Grid(
+        "Table 2: FGSM's largest L-inf", ["Network", "eps", "Paper", "Faulty", "Sound"], rows, note
     )
 
 
-def _extremes(lab: Experiments) -> Section:
+def _extremes(lab: Experiments) -> Grid:
     def cells(extremes: list[list[list[float]]]) -> list[str]:
         values = np.array(extremes).reshape(-1, 2, 3).transpose(2, 1, 0).reshape(6, -1)
         return [mean(column, ".3f", least=-1, most=1) for column in values]
@@ -98,10 +99,10 @@ def _extremes(lab: Experiments) -> Section:
             rows += [[name, s, *cells([c.extremes for c in lab.changed(row, s)])] for s in SETUPS]
     headings = [f"{colour} {end}" for colour in _COLOURS for end in ("min", "max")]
     title = f"Table 3: mean channel extremes, on {lab.networks[INCEPTION].title}"
-    return Section(Grid(title, ["Images", "Set-up", *headings], rows))
+    return Grid(title, ["Images", "Set-up", *headings], rows)
 
 
-def _zeros(lab: Experiments) -> Section:
+def _zeros(lab: Experiments) -> Grid:
     rows = []
     for role, network in lab.networks.items():
         row, (clean, changed) = Row(role, "CW-Linf", False), paper.ZEROS[role]
@@ -109,13 +110,11 @@ def _zeros(lab: Experiments) -> Section:
         ours = (mean(case.zeros for case in lab.examples(row, setup)) for setup in SETUPS)
         rows.append([network.title, f"{clean:.1f}", own, f"{changed:,.0f}", *ours])
     headings = ["Network", "Clean: paper", "Clean: ours", "CW-Linf: paper", "Faulty", "Sound"]
-    return Section(
-        Grid("Table 4: values that are exactly zero, in an image", headings, rows),
-        "No whole grey level is zero in these units, so an 8-bit image has none.",
-    )
+    note = "No whole grey level is zero in these units, so an 8-bit image has none."
+    return Grid("Table 4: values that are exactly zero, in an image", headings, rows, note)
 
 
-def _clean_extremes(lab: Experiments) -> Section:
+def _clean_extremes(lab: Experiments) -> Grid:
     values, rows = SPACES["caffe"].from_levels(lab.clean_extremes[RESNET]), []
     for (colour, end), figures in paper.CLEAN_EXTREMES.items():
         own = values[:, int(end == "maximum"), _COLOURS.index(colour)]
@@ -128,13 +127,11 @@ def _clean_extremes(lab: Experiments) -> Section:
         rows += [[f"{colour} {end}", "paper", *(f"{figure:.3f}" for figure in figures)]]
         rows += [[f"{colour} {end}", "ours", *ours]]
     headings = ["Extreme", "Source", "Least", "Mean", "Most", "Deviation"]
-    return Section(
-        Grid("Table 6: the extremes of clean images, in Caffe's units", headings, rows),
-        "No attack is involved, so the set-ups agree.",
-    )
+    note = "No attack is involved, so the set-ups agree."
+    return Grid("Table 6: the extremes of clean images, in Caffe's units", headings, rows, note)
 
 
-def _detectors(lab: Experiments) -> Section:
+def _detectors(lab: Experiments) -> Grid:
     rows = []
     for detection in detections():
         role = detection.rows[-1].network
@@ -142,8 +139,8 @@ def _detectors(lab: Experiments) -> Section:
         ours = (share(flagged(lab, detection, setup)) for setup in SETUPS)
         rows.append([detection.name, detection.paper[0], clean, detection.paper[1], *ours])
     headings = ["Detector", "Clean: paper", "Clean: ours", "Examples: paper", "Faulty", "Sound"]
-    return Section(
-        Grid("The detectors: the share that each flags", headings, rows),
+    note = (
         "Examples from several networks are pooled. They share images, so those intervals are "
-        f"somewhat too narrow. {lab.pooled}",
+        f"somewhat too narrow. {lab.pooled}"
     )
+    return Grid("The detectors: the share that each flags", headings, rows, note)

@@ -50,7 +50,7 @@ def reproduce_one_pixel(
     names = dict.fromkeys(networks or NAMES)
     weights = {name: pa.zoo_weights(name) for name in names}
     for name in data.keys() - {KAGGLE}:
-        if data[name].labels is None and data[name].read_label is None:
+        if not data[name].has_labels:
             raise InputError(f"{data[name].source} has no labels, and the paper's rates need them")
     folder = claim_folder(out, {"paper": "one-pixel", "size": size, "seed": seed})
     models = {

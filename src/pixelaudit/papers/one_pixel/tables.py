@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from pixelaudit.metrics.rates import sign_test
 from pixelaudit.papers.estimates import clustered_share, mean, mean_share, share
 from pixelaudit.papers.one_pixel import published
 from pixelaudit.papers.one_pixel.experiments import CIFAR, IMAGENET, KAGGLE, Experiments, Trial
-from pixelaudit.papers.reproduction import Section
 from pixelaudit.report.tables import DASH, Grid
 
 _SEARCHES = ("de", "pixel")
@@ -20,7 +20,7 @@ _SIDES = ["Paper", *_SEARCHES]
 _ASYMMETRIES = 3
 
 
-def of(lab: Experiments) -> Iterator[Section]:
+def of(lab: Experiments) -> Iterator[Grid]:
     yield _accuracy(lab)
     yield from _untargeted(lab)
     yield from _targeted(lab)
@@ -44,12 +44,13 @@ def _beside(
     trials: Sequence[Trial],
     paper: Callable[[Trial], str],
     ours: Callable[[Trial], str],
+    note: str = "",
 ) -> Grid:
     rows = [
         [*_setting(lab, t), paper(t), *(ours(t._replace(method=name)) for name in _SEARCHES)]
         for t in trials
     ]
-    return Grid(title, [*_SETTING, *_SIDES], rows)
+    return Grid(title, [*_SETTING, *_SIDES], rows, note)
 
 
 def _for_all_targets(lab: Experiments, setting: Trial) -> Iterator[Trial]:
@@ -68,11 +69,11 @@ def _success(outcomes: Sequence[pa.Outcome]) -> str:
     return share(outcome.status == pa.Status.FOOLED for outcome in outcomes)
 
 
-def _confidence(outcomes: Sequence[pa.Outcome]) -> str:
-    return mean_share(example.confidence for o in outcomes for example in o.examples)
+def _confidence_of(lab: Experiments, trial: Trial) -> str:
+    return mean_share(example.confidence for o in lab.attacked(trial) for example in o.examples)
 
 
-def _accuracy(lab: Experiments) -> Section:
+def _accuracy(lab: Experiments) -> Grid:
     rows = []
     for network, title in lab.titles.items():
         trial = Trial(IMAGENET, network, 1, "pixel")
@@ -80,28 +81,28 @@ def _accuracy(lab: Experiments) -> Section:
         judged = [o.sample for o in outcomes.outcomes if o.sample.digest] if outcomes else []
         right = share(sample.prediction == sample.label for sample in judged)
         rows.append([title, f"{published.ACCURACY[network]}%", right])
-    return Section(Grid("Clean accuracy", ["Network", "Paper", "Ours"], rows))
+    return Grid("Clean accuracy", ["Network", "Paper", "Ours"], rows)
 
 
-def _untargeted(lab: Experiments) -> Iterator[Section]:
+def _untargeted(lab: Experiments) -> Iterator[Grid]:
     trials, figures = settings(lab, False), published.UNTARGETED
     rates = _paper({key: (row[2],) for key, row in published.TARGETED.items()} | figures, 0)
-    yield Section(
-        _beside(lab, "Untargeted success", trials, rates, lambda t: _success(lab.attacked(t))),
+    note = (
         "Of the images that the network gets right. Kaggle's have no labels, so predictions stand "
-        "in; there, the paper counts an image if any of nine targeted attacks succeeds.",
+        "in; there, the paper counts an image if any of nine targeted attacks succeeds."
     )
-    yield Section(
-        _beside(
-            lab, "Untargeted confidence", trials, _paper(figures, 1),
-            lambda t: _confidence(lab.attacked(t)),
-        ),
+    yield _beside(
+        lab, "Untargeted success", trials, rates, lambda t: _success(lab.attacked(t)), note
+    )
+    note = (
         "The winning class's probability, over successes. pixel stops at its first success, as de "
-        "does on CIFAR-10. Elsewhere de goes on until the true class is under 5%.",
-    )  # fmt: skip
+        "does on CIFAR-10. Elsewhere de goes on until the true class is under 5%."
+    )
+    ours = partial(_confidence_of, lab)
+    yield _beside(lab, "Untargeted confidence", trials, _paper(figures, 1), ours, note)
 
 
-def _targeted(lab: Experiments) -> Iterator[Section]:
+def _targeted(lab: Experiments) -> Iterator[Grid]:
     def success(trial: Trial) -> str:
         if not lab.is_for_all_targets(trial):
             return _success(lab.attacked(trial))
@@ -112,22 +113,18 @@ def _targeted(lab: Experiments) -> Iterator[Section]:
         return _success(lab.attacked(trial)) if lab.is_for_all_targets(trial) else DASH
 
     trials, figures = settings(lab, True), published.TARGETED
-    yield Section(
-        _beside(lab, "Targeted success", trials, _paper(figures, 0), success),
+    note = (
         "pixel tries all nine targets. de tries one random target an image, or all with --full. "
-        "n counts images.",
+        "n counts images."
     )
-    yield Section(
-        _beside(
-            lab, "Targeted confidence", trials, _paper(figures, 1),
-            lambda t: _confidence(lab.attacked(t)),
-        ),
-        "On Kaggle's images de goes on until the target is above 90%.",
-    )  # fmt: skip
-    yield Section(_beside(lab, "Fooled by any target", trials, _paper(figures, 2), any_target))
+    yield _beside(lab, "Targeted success", trials, _paper(figures, 0), success, note)
+    note = "On Kaggle's images de goes on until the target is above 90%."
+    ours = partial(_confidence_of, lab)
+    yield _beside(lab, "Targeted confidence", trials, _paper(figures, 1), ours, note)
+    yield _beside(lab, "Fooled by any target", trials, _paper(figures, 2), any_target)
 
 
-def _reach(lab: Experiments) -> Section:
+def _reach(lab: Experiments) -> Grid:
     rows = []
     for setting in settings(lab, True):
         figures = published.TARGETED.get(setting[:3])
@@ -137,13 +134,11 @@ def _reach(lab: Experiments) -> Section:
             spread = " ".join(map(str, np.bincount(np.array(counts, int), minlength=10)))
             rows.append([*_setting(lab, trial), trial.method, paper, mean(counts, ".2f"), spread])
     headings = [*_SETTING, "Search", "Paper", "Ours", "Images that reach 0, 1, ... 9"]
-    return Section(
-        Grid("Classes that an image can reach", headings, rows),
-        "The paper's mean is nine times its targeted rate.",
-    )
+    note = "The paper's mean is nine times its targeted rate."
+    return Grid("Classes that an image can reach", headings, rows, note)
 
 
-def _asymmetries(lab: Experiments) -> Section:
+def _asymmetries(lab: Experiments) -> Grid:
     rows = []
     for setting in settings(lab, True, pixels=1):
         for trial in _for_all_targets(lab, setting):
@@ -155,16 +150,15 @@ def _asymmetries(lab: Experiments) -> Section:
                 rows.append(
                     [*_setting(lab, trial), trial.method, f"{name(a)} to {name(b)}", *figures]
                 )
-    return Section(
-        Grid(
-            "The least even class pairs", [*_SETTING, "Search", "Pair", "There", "Back", "p"], rows
-        ),
+    note = (
         "The paper names ship to airplane, on NiN. p is a sign test, with no allowance for having "
-        "picked these among 45 pairs, or for classes of unequal size.",
+        "picked these among 45 pairs, or for classes of unequal size."
     )
+    headings = [*_SETTING, "Search", "Pair", "There", "Back", "p"]
+    return Grid("The least even class pairs", headings, rows, note)
 
 
-def _same_images(lab: Experiments) -> Section:
+def _same_images(lab: Experiments) -> Grid:
     rows = []
     for trial in settings(lab, False):
         ours = {o.index: o for o in lab.attacked(trial._replace(method="pixel"))}
@@ -174,10 +168,10 @@ def _same_images(lab: Experiments) -> Section:
         queries = [f"{sum(o.queries for o in side):,}" for side in sides]
         rows.append([*_setting(lab, trial), str(len(theirs)), *fooled, *queries])
     headings = ["Images", "de fools", "pixel fools", "de's queries", "pixel's queries"]
-    return Section(Grid("Both searches on the same images", [*_SETTING, *headings], rows))
+    return Grid("Both searches on the same images", [*_SETTING, *headings], rows)
 
 
-def _costs(lab: Experiments) -> Iterator[Section]:
+def _costs(lab: Experiments) -> Iterator[Grid]:
     def evaluations(trial: Trial) -> str:
         return mean(outcome.queries for outcome in lab.attacked(trial) if outcome.examples)
 
@@ -190,10 +184,11 @@ def _costs(lab: Experiments) -> Iterator[Section]:
         [("Mean evaluations", evaluations), ("Mean change of a channel, of 255", distortion)]
     ):
         paper = _paper(published.COST, column, "{:,}")
-        yield Section(_beside(lab, title, trials, paper, ours), "Over untargeted successes.")
+        note = "Over untargeted successes."
+        yield _beside(lab, title, trials, paper, ours, note)
 
 
-def _against_random(lab: Experiments) -> Section:
+def _against_random(lab: Experiments) -> Grid:
     rows = []
     for random in (trial for trial in lab.results if trial.method == "random"):
         for method in ("de", "random", "pixel"):
@@ -201,28 +196,26 @@ def _against_random(lab: Experiments) -> Section:
             figures = published.AGAINST_RANDOM.get(method, {}) if trial.data == KAGGLE else {}
             rate, sure = (f"{v:g}%" for v in figures[trial.network]) if figures else (DASH, DASH)
             outcomes, cap = lab.attacked(trial), lab.results[trial].attacks[0].queries
-            cells = [f"{cap:,}", rate, _success(outcomes), sure, _confidence(outcomes)]
+            cells = [f"{cap:,}", rate, _success(outcomes), sure, _confidence_of(lab, trial)]
             rows.append([*_setting(lab, trial)[:2], method, *cells])
     headings = ["Search", "Budget", "Paper's success", "Ours", "Paper's confidence", "Ours"]
-    return Section(
-        Grid("Evolution against random search", [*_SETTING[:2], *headings], rows),
+    note = (
         "One pixel, untargeted, with de and random on the same images. The paper allows 80,000. "
-        "random and pixel stop at their first success, which lowers their confidence.",
+        "random and pixel stop at their first success, which lowers their confidence."
     )
+    return Grid("Evolution against random search", [*_SETTING[:2], *headings], rows, note)
 
 
-def _rivals(lab: Experiments) -> Section:
+def _rivals(lab: Experiments) -> Grid:
     rows = []
     for network in (trial.network for trial in lab.results if trial.method == "lsa"):
         for method in (*_SEARCHES, "lsa", "fgsm"):
-            outcomes = lab.attacked(Trial(CIFAR, network, 1, method))
+            outcomes = lab.attacked(trial := Trial(CIFAR, network, 1, method))
             figures = published.RIVALS.get(method, {}).get(network)
             paper = f"{figures[0]:g}%, {figures[1]:g}%, {figures[2]:,}" if figures else DASH
             pixels = mean(outcome.size.pixels for outcome in outcomes if outcome.size)
-            ours = _success(outcomes), _confidence(outcomes), pixels
+            ours = _success(outcomes), _confidence_of(lab, trial), pixels
             rows.append([lab.titles[network], method, paper, *ours])
     headings = ["Network", "Attack", "Paper's three", "Success", "Confidence", "Pixels"]
-    return Section(
-        Grid("Against local search and FGSM", headings, rows),
-        "Untargeted, on CIFAR-10. The paper gives no epsilon for FGSM; ours is 16/255.",
-    )
+    note = "Untargeted, on CIFAR-10. The paper gives no epsilon for FGSM; ours is 16/255."
+    return Grid("Against local search and FGSM", headings, rows, note)

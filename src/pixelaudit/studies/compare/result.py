@@ -7,7 +7,7 @@ from typing import Any
 from scipy.special import ndtri
 
 from pixelaudit.metrics.rates import Rate, sign_test
-from pixelaudit.report.tables import Grid, as_text, percent
+from pixelaudit.report.tables import Grid, Printable, percent
 from pixelaudit.store import RunReader
 
 EXTRA = "comparisons"
@@ -56,7 +56,7 @@ class Difference:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Printable):
     """`rows` has clean accuracy, and then each threat model that both runs searched."""
 
     a: str  # each run's folder name and model
@@ -72,12 +72,6 @@ class Comparison:
     def parts(self) -> list[Grid | str]:
         title = f"Accuracy of B, {self.b}, against A, {self.a}"
         return [Grid(title, _HEADINGS, list(map(_cells, self.rows))), *self.notes, _LEGEND]
-
-    def text(self, width: int = 100) -> str:
-        return as_text(self.parts(), width)
-
-    def __repr__(self) -> str:
-        return self.text()
 
 
 def stored_comparisons(run: RunReader) -> list[Comparison]:

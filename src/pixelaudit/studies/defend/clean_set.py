@@ -3,7 +3,7 @@
 import numpy as np
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.errors import InputError, UnreadableError
+from pixelaudit.core.errors import InputError
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import image_digest
 from pixelaudit.data import Dataset
@@ -28,17 +28,13 @@ def given_images(dataset: Dataset, model: Model, seed: int) -> tuple[Dataset, li
     """A sample of them, framed for the model and labelled with its class indices."""
     assert model.classes is not None
     label_of, _, _ = match_labels(dataset, model.classes)
-    indices, digests = dataset.sample(_MOST_IMAGES, seed), []
+    indices = dataset.sample(_MOST_IMAGES, seed)
 
     def read(place: int) -> Pixels:
-        return frame(dataset.read(indices[place]), model.framing)
+        return frame(dataset.require(indices[place]), model.framing)
 
     names = [dataset.names[index] for index in indices]
-    for place, name in enumerate(names):
-        try:
-            digests.append(image_digest(read(place)))
-        except UnreadableError as error:
-            raise InputError(f"{name} is {error}") from error
+    digests = [image_digest(read(place)) for place in range(len(indices))]
     labels = None if label_of is None else np.array(list(map(label_of, indices)))
     channels = model.framing.channels or 3
     return Dataset(dataset.source, names, read, channels, labels, has_model_indices=True), digests

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from pixelaudit.metrics.rates import Rate
-from pixelaudit.report.tables import Grid, as_text, number, percent, with_interval
+from pixelaudit.report.tables import Grid, Printable, number, percent, with_interval
 from pixelaudit.store import RunReader
 
 if TYPE_CHECKING:
@@ -49,12 +49,13 @@ class Measure:
 
 
 @dataclass(frozen=True, repr=False)
-class DefenceEvaluation:
+class DefenceEvaluation(Printable):
     """A row for each attack and each defence or detector. Printing it gives the table."""
 
     rows: list[Measure]
     notes: list[str]
     detectors: "dict[str, Detector]"  # each fitted on all the clean images, ready for new ones
+    text_width = 120
 
     def as_dict(self) -> dict[str, Any]:
         return {"rows": list(map(Rate.spell_out, self.rows)), "notes": self.notes}
@@ -72,12 +73,6 @@ class DefenceEvaluation:
         first = self.rows[0]
         sizes = (first.fresh_accuracy or _NONE).total, (first.clean_accuracy or _NONE).total
         return [*grids, *self.notes, _LEGEND.format(*sizes)]
-
-    def text(self, width: int = 120) -> str:
-        return as_text(self.parts(), width)
-
-    def __repr__(self) -> str:
-        return self.text()
 
 
 Protection = DefenceEvaluation  # its earlier public name

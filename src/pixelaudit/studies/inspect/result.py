@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pixelaudit.core.files import filling
 from pixelaudit.core.text import counted
 from pixelaudit.data.pairs import Levels
-from pixelaudit.report.tables import Grid, as_text, number
+from pixelaudit.report.tables import Grid, Printable, number
 from pixelaudit.store import RunReader
 from pixelaudit.studies.inspect.diagnosis import Finding
 from pixelaudit.studies.inspect.statistics import SIDES, PixelStatistics
@@ -31,7 +31,7 @@ _EXTREMES = {
 
 
 @dataclass(frozen=True, repr=False)
-class Inspection:
+class Inspection(Printable):
     """Printing it gives the findings and the statistics."""
 
     findings: list[Finding]
@@ -59,11 +59,8 @@ class Inspection:
             self.figure().savefig(path / "pixels.png", dpi=100)
         return path / "pixels.png"
 
-    def text(self, width: int = 100) -> str:
-        return as_text(inspection_parts(self.as_dict()), width)
-
-    def __repr__(self) -> str:
-        return self.text()
+    def parts(self) -> list[Grid | str]:
+        return inspection_parts(self.as_dict())
 
 
 def stored_inspections(run: RunReader) -> dict[str, Any]:

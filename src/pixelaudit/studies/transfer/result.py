@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from pixelaudit.metrics.rates import Rate
-from pixelaudit.report.tables import DASH, Grid, as_text, number, percent, with_interval
+from pixelaudit.report.tables import DASH, Grid, Printable, number, percent, with_interval
 from pixelaudit.store import RunReader
 
 if TYPE_CHECKING:
@@ -53,11 +53,12 @@ class Pair:
 
 
 @dataclass(frozen=True, repr=False)
-class Transfer:
+class Transfer(Printable):
     """A pair for each run, attack and target. Printing it gives the tables."""
 
     pairs: list[Pair]
     notes: list[str]
+    text_width = 120
 
     def as_dict(self) -> dict[str, Any]:
         return {"pairs": [pair.as_dict() for pair in self.pairs], "notes": self.notes}
@@ -75,12 +76,6 @@ class Transfer:
 
     def parts(self) -> list[Grid | str]:
         return [*_grids(self.pairs), *self.notes, *_cautions(self.pairs)]
-
-    def text(self, width: int = 120) -> str:
-        return as_text(self.parts(), width)
-
-    def __repr__(self) -> str:
-        return self.text()
 
 
 def named_by_size(pairs: Sequence[Pair]) -> list[Pair]:
