@@ -53,8 +53,8 @@ class Experiments:
                     self._both_searches(Trial(data, network, pixels, "de", is_targeted), model)
         data = KAGGLE if KAGGLE in self.data else CIFAR
         rival = self.results[Trial(data, network, 1, "de")]
-        budget = f"random:queries={rival.attacks[0].queries}"
-        self._run(Trial(data, network, 1, "random"), model, budget, rival.info.images)
+        attack = f"random:queries={rival.attacks[0].queries}"
+        self._run(Trial(data, network, 1, "random"), model, attack, rival.info.images)
         search = "lsa:rounds=2" if self.effort.size == "tiny" else "lsa"
         self._run(Trial(CIFAR, network, 1, "lsa"), model, search, self._images(network, 20))
         self._run(

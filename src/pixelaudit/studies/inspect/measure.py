@@ -14,7 +14,7 @@ from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.store import RunReader
 from pixelaudit.studies.inspect.diagnosis import Diagnosis
 from pixelaudit.studies.inspect.result import EXTRA, Inspection, stored_inspections
-from pixelaudit.studies.inspect.statistics import Perturbation, PixelStatistics, in_parallel
+from pixelaudit.studies.inspect.statistics import ImagePair, PixelStatistics, in_parallel
 from pixelaudit.studies.inspect.symptoms import Symptoms, symptoms_of
 
 
@@ -52,11 +52,7 @@ def inspect(
 
 
 def inspect_run(
-    run: Run,
-    attack: str | None = None,
-    *,
-    show_in: str = "pixel",
-    progress: bool = False,
+    run: Run, attack: str | None = None, *, show_in: str = "pixel", progress: bool = False
 ) -> Inspection:
     """The same for the examples of a run, or of one of its attacks. Its report gets the tables."""
     store = as_result(run).store
@@ -105,10 +101,8 @@ def _examine(pairs: Pairs, threat: ThreatModel | None, shown: Space, progress: b
 
     def measure(index: int) -> tuple[PixelStatistics, Symptoms]:
         clean, perturbed, has_nan = finite(index)
-        name, perturbation = pairs.names[index], Perturbation(clean, perturbed, pairs.dust)
-        return PixelStatistics.of(name, perturbation, shown), symptoms_of(
-            name, perturbation, has_nan
-        )
+        name, pair = pairs.names[index], ImagePair(clean, perturbed, pairs.dust)
+        return PixelStatistics.of(name, pair, shown), symptoms_of(name, pair, has_nan)
 
     statistics, found = PixelStatistics(shown), []
     with ProgressDisplay(len(pairs), progress) as display:

@@ -32,8 +32,8 @@ def _tally(image: Ints, kinds: int) -> Ints:
     )
 
 
-class Perturbation:
-    """One pair, in grey levels."""
+class ImagePair:
+    """A clean image, the perturbed one and the perturbation, in grey levels."""
 
     def __init__(self, clean: Levels, perturbed: Levels, dust: float) -> None:
         """A move of `dust` or less is the rounding of the floats that the images came in."""
@@ -70,28 +70,26 @@ class PixelStatistics:
     directions: Ints = field(default_factory=lambda: np.zeros((1, 256, 3), int))
 
     @classmethod
-    def of(cls, name: str, perturbation: Perturbation, space: Space) -> "PixelStatistics":
-        images = perturbation.clean, perturbation.perturbed
-        _, unit = space.constants(perturbation.clean.shape[2])
-        linf, l2 = perturbation.linf / unit[0], perturbation.l2 / unit[0]
-        if perturbation.pixels and len(set(space.unit)) > 1:
-            scaled = perturbation.delta / unit
+    def of(cls, name: str, pair: ImagePair, space: Space) -> "PixelStatistics":
+        images = pair.clean, pair.perturbed
+        _, unit = space.constants(pair.clean.shape[2])
+        linf, l2 = pair.linf / unit[0], pair.l2 / unit[0]
+        if pair.pixels and len(set(space.unit)) > 1:
+            scaled = pair.delta / unit
             linf, l2 = np.abs(scaled).max(), np.linalg.norm(scaled)
-        rms = perturbation.l2 / math.sqrt(perturbation.delta.size)
+        rms = pair.l2 / math.sqrt(pair.delta.size)
         return cls(
             space,
             [name],
-            [perturbation.pixels],
+            [pair.pixels],
             [float(l2)],
             [float(linf)],
             [20 * math.log10(255 / rms) if rms else math.inf],
             [ssim(*images)],
             [[space.zeros(image) for image in images]],
             [np.array([channel_extremes(image) for image in images])],
-            np.stack(
-                [perturbation.directions.sum(axis=2), _tally(to_bytes(perturbation.perturbed), 256)]
-            ),
-            perturbation.directions,
+            np.stack([pair.directions.sum(axis=2), _tally(to_bytes(pair.perturbed), 256)]),
+            pair.directions,
         )
 
     def add(self, other: "PixelStatistics") -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints, to_bytes
 from pixelaudit.core.likeness import RECOGNISABLE, correlation, ruin
-from pixelaudit.studies.inspect.statistics import Perturbation
+from pixelaudit.studies.inspect.statistics import ImagePair
 
 # A sound attack moves about half of the values of any brightness up, and half down.
 _ONE_WAY = 0.97
@@ -52,41 +52,34 @@ class Symptoms:
         return self.survives_rounding < _SURVIVES
 
 
-def symptoms_of(name: str, perturbation: Perturbation, has_nan: bool) -> Symptoms:
-    lowest, highest = float(perturbation.perturbed.min()), float(perturbation.perturbed.max())
-    if is_swapped := _is_swapped(perturbation):
+def symptoms_of(name: str, pair: ImagePair, has_nan: bool) -> Symptoms:
+    lowest, highest = float(pair.perturbed.min()), float(pair.perturbed.max())
+    if is_swapped := _is_swapped(pair):
         # Undone, so that it hides no other fault and looks like none. So is a wrap.
-        perturbation = Perturbation(
-            perturbation.clean, perturbation.perturbed[..., ::-1], perturbation.dust
-        )
-    if is_wrapped := _is_wrapped(perturbation):
-        perturbation = Perturbation(
-            perturbation.clean, perturbation.clean + _unwrapped(perturbation), perturbation.dust
-        )
-    clean, perturbed = perturbation.clean, perturbation.perturbed
+        pair = ImagePair(pair.clean, pair.perturbed[..., ::-1], pair.dust)
+    if is_wrapped := _is_wrapped(pair):
+        pair = ImagePair(pair.clean, pair.clean + _unwrapped(pair), pair.dust)
+    clean, perturbed = pair.clean, pair.perturbed
     is_whole = perturbed.dtype == np.uint8 or bool(
-        np.abs(perturbed - perturbed.round()).max() < perturbation.dust + 0.01
+        np.abs(perturbed - perturbed.round()).max() < pair.dust + 0.01
     )
     survives = 1.0
-    if perturbation.pixels and not is_whole:
+    if pair.pixels and not is_whole:
         rounded = np.rint(perturbed) - np.rint(clean, dtype=np.float32)
-        survives = float((rounded * perturbation.delta).sum(dtype=float)) / perturbation.l2**2
-    rising, falling = (
-        _one_way(perturbation.directions, 2),
-        _one_way(perturbation.directions[:, ::-1], 0),
-    )
-    is_loud = perturbation.l2 > 2 * math.sqrt(perturbation.delta.size)
+        survives = float((rounded * pair.delta).sum(dtype=float)) / pair.l2**2
+    rising, falling = (_one_way(pair.directions, 2), _one_way(pair.directions[:, ::-1], 0))
+    is_loud = pair.l2 > 2 * math.sqrt(pair.delta.size)
     state: str | None = ruin(clean, perturbed) if is_loud else None
-    is_dense = perturbation.values_moved > perturbation.delta.size / 4
-    if not state and _is_another_picture(perturbation):
+    is_dense = pair.values_moved > pair.delta.size / 4
+    if not state and _is_another_picture(pair):
         state, rising, falling = "unrelated", Stretch(0, 0), Stretch(0, 0)
     return Symptoms(
         name=name,
-        values=perturbation.delta.size,
-        dust=perturbation.dust,
-        pixels=perturbation.pixels,
-        linf=perturbation.linf,
-        l2=perturbation.l2,
+        values=pair.delta.size,
+        dust=pair.dust,
+        pixels=pair.pixels,
+        linf=pair.linf,
+        l2=pair.l2,
         is_dense=is_dense,
         is_whole=is_whole,
         lowest=lowest,
@@ -101,39 +94,34 @@ def symptoms_of(name: str, perturbation: Perturbation, has_nan: bool) -> Symptom
     )
 
 
-def _is_another_picture(perturbation: Perturbation) -> bool:
-    if perturbation.l2 < 32 * math.sqrt(perturbation.delta.size):
+def _is_another_picture(pair: ImagePair) -> bool:
+    if pair.l2 < 32 * math.sqrt(pair.delta.size):
         return False
     # Clipping also wipes out a picture, but piles its values up on one level.
     before, after = (
         np.bincount(to_bytes(image[..., 0]).ravel()).max() / image[..., 0].size
-        for image in (perturbation.clean, perturbation.perturbed)
+        for image in (pair.clean, pair.perturbed)
     )
-    return (
-        after < before + 0.2
-        and correlation(perturbation.clean, perturbation.perturbed) < RECOGNISABLE
-    )
+    return after < before + 0.2 and correlation(pair.clean, pair.perturbed) < RECOGNISABLE
 
 
-def _unwrapped(perturbation: Perturbation) -> Floats:
-    small: Floats = (perturbation.delta + 128) % 256 - 128
+def _unwrapped(pair: ImagePair) -> Floats:
+    small: Floats = (pair.delta + 128) % 256 - 128
     return small
 
 
-def _is_wrapped(perturbation: Perturbation) -> bool:
-    is_dense = perturbation.values_moved > perturbation.delta.size / 2
-    return (
-        is_dense and perturbation.linf > 220 and bool(np.abs(_unwrapped(perturbation)).max() < 33)
-    )
+def _is_wrapped(pair: ImagePair) -> bool:
+    is_dense = pair.values_moved > pair.delta.size / 2
+    return is_dense and pair.linf > 220 and bool(np.abs(_unwrapped(pair)).max() < 33)
 
 
-def _is_swapped(perturbation: Perturbation) -> bool:
+def _is_swapped(pair: ImagePair) -> bool:
     """Whether red less blue has the same pattern as before, with its sign turned."""
-    if perturbation.clean.shape[2] != 3 or not perturbation.pixels:
+    if pair.clean.shape[2] != 3 or not pair.pixels:
         return False
     before, after = (
         np.subtract(image[..., 0], image[..., 2], dtype=np.float32)
-        for image in (perturbation.clean, perturbation.perturbed)
+        for image in (pair.clean, pair.perturbed)
     )
     colour = float(np.square(before).sum(dtype=float))
     if colour < before.size:  # less than a level of it
