@@ -78,7 +78,7 @@ def test_confidence_is_reached_or_said_not_to_be(attack):
     assert (reached.reason, reached.margin < -4) == ("fooled", True)
     assert np.diff(net(floats(reached.image[None])).detach())[0, 0] > 4
     assert (short.status, short.reason) == ("fooled", "less confident")
-    assert "less than the confidence asked for" in str(result)
+    assert "less than the confidence asked for" in " ".join(result.summary().notes)
 
 
 def test_the_paper_s_settings_run_every_step_if_asked():

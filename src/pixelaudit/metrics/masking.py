@@ -31,7 +31,7 @@ def _against(run: RunReader, target: str | None) -> list[str]:
     if not findings and lp_attacks and len(blind) > len(guided):
         findings.append(
             f"Score-only searches beat the gradient attacks, fooling {len(blind)} images against "
-            f"{len(guided)}, though in other threat models. Either the model resists only small Lp "
+            f"{len(guided)}, though with other budgets. Either the model resists only small Lp "
             "perturbations, or its gradients mask its weakness: square, at the same eps, tells "
             "which."
         )

@@ -14,13 +14,13 @@ from pixelaudit.store import AttackRecord, RunInfo, RunReader, queries
 
 # Each goes on from "The search pixel:pixels=1", and takes a number of images.
 _REASON_NOTES = {
-    StopReason.OWN_TARGET: "skipped {}, because the target is their true class.",
+    StopReason.OWN_TARGET: "skipped {}, whose true class is the target.",
     StopReason.GAVE_UP: "stopped early on {}, because its best attempt was far from changing the "
     "answer. With give_up=false it uses all of its queries.",
     StopReason.NO_RESPONSE: "never saw the scores of {} move, so it had nothing to guide it.",
     StopReason.LESS_CONFIDENT: "fooled {} with less than the confidence asked for.",
-    StopReason.NO_GRADIENT: "met a zero or NaN gradient on {}. They count as errors, and not as "
-    "robust. If the model's probabilities saturate, have it return logits.",
+    StopReason.NO_GRADIENT: "met a zero or NaN gradient on {}. They count as errors, not robust "
+    "images. If the model's probabilities saturate, have it return logits.",
     StopReason.BUDGET: "ran out of queries on {}, so a smaller perturbation may exist.",
 }
 
