@@ -1,8 +1,13 @@
 """Errors that users can act on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, get_args
+
+# What reading a missing or malformed JSON file into records can raise.
+MALFORMED = OSError, ValueError, TypeError, KeyError, AttributeError
 
 
 class InputError(ValueError):
@@ -13,11 +18,27 @@ class ModelError(RuntimeError):
     """A model that passed its start-up check failed later."""
 
 
+class UnreadableError(Exception):
+    """One image cannot be read; the others may still be."""
+
+
 def one_line(error: BaseException, limit: int = 240) -> str:
     """Describe someone else's exception briefly enough to sit inside our own message."""
     kind = "" if isinstance(error, ModelError) else f"{type(error).__name__}: "
     text = " ".join(f"{kind}{error}".split())
     return text if len(text) <= limit else text[:limit] + "..."
+
+
+@contextmanager
+def as_input_error(problem: str, *kinds: type[Exception], advice: str = "") -> Iterator[None]:
+    """Report a library's errors as `problem (its own words): advice`. Ours pass as they are."""
+    try:
+        yield
+    except InputError:
+        raise
+    except kinds as error:
+        message = f"{problem} ({one_line(error)})"
+        raise InputError(f"{message}: {advice}" if advice else message) from error
 
 
 def require_whole(name: str, value: Any, least: int = 1) -> int:

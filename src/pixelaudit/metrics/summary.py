@@ -14,13 +14,13 @@ from pixelaudit.store import AttackRecord, RunInfo, RunReader, queries
 
 # Each goes on from "The search pixel:pixels=1", and takes a number of images.
 _REASON_NOTES = {
-    StopReason.OWN_TARGET: "skipped {}, because the target is their true class.",
+    StopReason.OWN_TARGET: "skipped {}, whose true class is the target.",
     StopReason.GAVE_UP: "stopped early on {}, because its best attempt was far from changing the "
     "answer. With give_up=false it uses all of its queries.",
     StopReason.NO_RESPONSE: "never saw the scores of {} move, so it had nothing to guide it.",
     StopReason.LESS_CONFIDENT: "fooled {} with less than the confidence asked for.",
-    StopReason.NO_GRADIENT: "met a zero or NaN gradient on {}. They count as errors, and not as "
-    "robust. If the model's probabilities saturate, have it return logits.",
+    StopReason.NO_GRADIENT: "met a zero or NaN gradient on {}. They count as errors, not robust "
+    "images. If the model's probabilities saturate, have it return logits.",
     StopReason.BUDGET: "ran out of queries on {}, so a smaller perturbation may exist.",
 }
 
@@ -67,7 +67,7 @@ class Summary:
     images: int  # finished so far
     errors: int  # images on which anything ended in an error
     clean_accuracy: Rate
-    accuracy: dict[ThreatModel, Rate]  # the images that no attack fooled within each budget
+    accuracy: dict[ThreatModel, Rate]  # the images that no attack fooled within each threat model
     attacks: list[AttackSummary]
     notes: list[str]
     # The same for each target of an attack, over the images of the other classes.
@@ -83,11 +83,11 @@ class Summary:
 
     @property
     def norms(self) -> list[Norm]:
-        return list(dict.fromkeys(budget.norm for budget in self.accuracy))
+        return list(dict.fromkeys(threat.norm for threat in self.accuracy))
 
     @property
     def headline(self) -> dict[ThreatModel, Rate]:
-        """For each norm, the first budget that did harm; the largest if none did."""
+        """For each norm, the first limit that did harm; the largest if none did."""
         chosen: dict[ThreatModel, Rate] = {}
         for norm in self.norms:
             rows = [(b, rate) for b, rate in self.accuracy.items() if b.norm == norm and rate.total]
@@ -98,7 +98,7 @@ class Summary:
         return chosen
 
     def curve(self, norm: Norm) -> dict[float, Rate]:
-        """Accuracy against the budget, in one norm."""
+        """Accuracy against the limit, in one norm."""
         return {b.limit or 0: rate for b, rate in self.accuracy.items() if b.norm == norm}
 
     def as_dict(self) -> dict[str, Any]:

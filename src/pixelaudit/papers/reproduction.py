@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from matplotlib.figure import Figure
 
+import pixelaudit as pa
 from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import InputError, require_choice
 from pixelaudit.core.files import filling, write_json
-from pixelaudit.models import Model, load_model
 from pixelaudit.report.figures import as_svg
 from pixelaudit.report.pages import write_page
 from pixelaudit.report.tables import Grid, as_text
@@ -40,27 +40,22 @@ class Effort:
         return math.ceil({"default": default, "full": full, "tiny": 2}[self.size] * self.scale)
 
 
-class Section(NamedTuple):
-    grid: Grid
-    note: str = ""
-
-
 @dataclass(frozen=True, repr=False)
 class Reproduction:
     """Printing it gives the tables. `page` has them with the figures."""
 
     title: str
     notes: list[str]
-    sections: list[Section]
+    sections: list[Grid]
     figures: Mapping[str, Figure] = field(compare=False)
     page: Path
 
     def as_dict(self) -> dict[str, Any]:
-        tables = [section.grid._asdict() | {"note": section.note} for section in self.sections]
+        tables = [section._asdict() for section in self.sections]
         return {"title": self.title, "page": str(self.page), "notes": self.notes, "tables": tables}
 
     def text(self, width: int = 140) -> str:
-        tables = [part for section in self.sections for part in section if part]
+        tables = [part for section in self.sections for part in (section, section.note) if part]
         return f"{as_text([self.title, *self.notes, *tables], width)}\nPage: {self.page}"
 
     def __repr__(self) -> str:
@@ -82,10 +77,10 @@ def publish(
     folder: Path,
     title: str,
     notes: list[str],
-    sections: Iterable[Section],
+    sections: Iterable[Grid],
     figures: Mapping[str, Figure],
 ) -> Reproduction:
-    filled = [section for section in sections if section.grid.rows]
+    filled = [section for section in sections if section.rows]
     found = Reproduction(title, [*notes, _CELLS], filled, figures, folder / "index.html")
     svgs = {name: as_svg(figure) for name, figure in figures.items()}
     write_page("paper.html.jinja", found.page, **vars(found) | {"figures": svgs})
@@ -93,14 +88,18 @@ def publish(
     return found
 
 
-def load_or_hint(source: Any, option: str, device: str) -> Model:
+def load_or_hint(source: Any, option: str, device: str) -> pa.Model:
     try:
-        return load_model(source, device=device)
+        return pa.load_model(source, device=device)
     except InputError as error:
         raise InputError(f"{error}; --{option} MODEL names a stand-in") from error
 
 
-def labelled(role: str, model: Model, genuine: str) -> str:
+def name_if_targeted(name: str, is_targeted: bool) -> str:
+    return f"{name}-targeted" if is_targeted else name
+
+
+def labelled(role: str, model: pa.Model, genuine: str) -> str:
     """The paper's name for a network, or the model's own if it only stands in."""
     name = Path(model.name.split(":")[-1]).name.split(".")[0]
     return role if re.sub("[-_]", "", name.lower()) == genuine else f"{name} (stand-in for {role})"

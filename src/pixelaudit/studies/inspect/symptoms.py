@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints, to_bytes
-from pixelaudit.metrics.likeness import RECOGNISABLE, correlation, ruin
-from pixelaudit.metrics.pixels import Change
+from pixelaudit.core.likeness import RECOGNISABLE, correlation, ruin
+from pixelaudit.studies.inspect.statistics import ImagePair
 
 # A sound attack moves about half of the values of any brightness up, and half down.
 _ONE_WAY = 0.97
@@ -52,34 +52,34 @@ class Symptoms:
         return self.survives_rounding < _SURVIVES
 
 
-def symptoms_of(name: str, change: Change, has_nan: bool) -> Symptoms:
-    lowest, highest = float(change.perturbed.min()), float(change.perturbed.max())
-    if is_swapped := _is_swapped(change):
+def symptoms_of(name: str, pair: ImagePair, has_nan: bool) -> Symptoms:
+    lowest, highest = float(pair.perturbed.min()), float(pair.perturbed.max())
+    if is_swapped := _is_swapped(pair):
         # Undone, so that it hides no other fault and looks like none. So is a wrap.
-        change = Change(change.clean, change.perturbed[..., ::-1], change.dust)
-    if is_wrapped := _is_wrapped(change):
-        change = Change(change.clean, change.clean + _unwrapped(change), change.dust)
-    clean, perturbed = change.clean, change.perturbed
+        pair = ImagePair(pair.clean, pair.perturbed[..., ::-1], pair.dust)
+    if is_wrapped := _is_wrapped(pair):
+        pair = ImagePair(pair.clean, pair.clean + _unwrapped(pair), pair.dust)
+    clean, perturbed = pair.clean, pair.perturbed
     is_whole = perturbed.dtype == np.uint8 or bool(
-        np.abs(perturbed - perturbed.round()).max() < change.dust + 0.01
+        np.abs(perturbed - perturbed.round()).max() < pair.dust + 0.01
     )
     survives = 1.0
-    if change.pixels and not is_whole:
+    if pair.pixels and not is_whole:
         rounded = np.rint(perturbed) - np.rint(clean, dtype=np.float32)
-        survives = float((rounded * change.delta).sum(dtype=float)) / change.l2**2
-    rising, falling = _one_way(change.directions, 2), _one_way(change.directions[:, ::-1], 0)
-    is_loud = change.l2 > 2 * math.sqrt(change.delta.size)
+        survives = float((rounded * pair.delta).sum(dtype=float)) / pair.l2**2
+    rising, falling = (_one_way(pair.directions, 2), _one_way(pair.directions[:, ::-1], 0))
+    is_loud = pair.l2 > 2 * math.sqrt(pair.delta.size)
     state: str | None = ruin(clean, perturbed) if is_loud else None
-    is_dense = change.values_moved > change.delta.size / 4
-    if not state and _is_another_picture(change):
+    is_dense = pair.values_moved > pair.delta.size / 4
+    if not state and _is_another_picture(pair):
         state, rising, falling = "unrelated", Stretch(0, 0), Stretch(0, 0)
     return Symptoms(
         name=name,
-        values=change.delta.size,
-        dust=change.dust,
-        pixels=change.pixels,
-        linf=change.linf,
-        l2=change.l2,
+        values=pair.delta.size,
+        dust=pair.dust,
+        pixels=pair.pixels,
+        linf=pair.linf,
+        l2=pair.l2,
         is_dense=is_dense,
         is_whole=is_whole,
         lowest=lowest,
@@ -94,34 +94,34 @@ def symptoms_of(name: str, change: Change, has_nan: bool) -> Symptoms:
     )
 
 
-def _is_another_picture(change: Change) -> bool:
-    if change.l2 < 32 * math.sqrt(change.delta.size):
+def _is_another_picture(pair: ImagePair) -> bool:
+    if pair.l2 < 32 * math.sqrt(pair.delta.size):
         return False
     # Clipping also wipes out a picture, but piles its values up on one level.
     before, after = (
         np.bincount(to_bytes(image[..., 0]).ravel()).max() / image[..., 0].size
-        for image in (change.clean, change.perturbed)
+        for image in (pair.clean, pair.perturbed)
     )
-    return after < before + 0.2 and correlation(change.clean, change.perturbed) < RECOGNISABLE
+    return after < before + 0.2 and correlation(pair.clean, pair.perturbed) < RECOGNISABLE
 
 
-def _unwrapped(change: Change) -> Floats:
-    small: Floats = (change.delta + 128) % 256 - 128
+def _unwrapped(pair: ImagePair) -> Floats:
+    small: Floats = (pair.delta + 128) % 256 - 128
     return small
 
 
-def _is_wrapped(change: Change) -> bool:
-    is_dense = change.values_moved > change.delta.size / 2
-    return is_dense and change.linf > 220 and bool(np.abs(_unwrapped(change)).max() < 33)
+def _is_wrapped(pair: ImagePair) -> bool:
+    is_dense = pair.values_moved > pair.delta.size / 2
+    return is_dense and pair.linf > 220 and bool(np.abs(_unwrapped(pair)).max() < 33)
 
 
-def _is_swapped(change: Change) -> bool:
+def _is_swapped(pair: ImagePair) -> bool:
     """Whether red less blue has the same pattern as before, with its sign turned."""
-    if change.clean.shape[2] != 3 or not change.pixels:
+    if pair.clean.shape[2] != 3 or not pair.pixels:
         return False
     before, after = (
         np.subtract(image[..., 0], image[..., 2], dtype=np.float32)
-        for image in (change.clean, change.perturbed)
+        for image in (pair.clean, pair.perturbed)
     )
     colour = float(np.square(before).sum(dtype=float))
     if colour < before.size:  # less than a level of it

@@ -1,4 +1,4 @@
-"""What a change did to the pixels: measured for each pair, and gathered over a set."""
+"""What a perturbation did to the pixels: measured for each pair, and gathered over a set."""
 
 import math
 import os
@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints, channel_extremes, to_bytes
+from pixelaudit.core.likeness import ssim
 from pixelaudit.core.spaces import Space
 from pixelaudit.data.pairs import Levels
-from pixelaudit.metrics.likeness import ssim
 
 Found = TypeVar("Found")
 SIDES = ("clean", "perturbed")
@@ -32,8 +32,8 @@ def _tally(image: Ints, kinds: int) -> Ints:
     )
 
 
-class Change:
-    """One pair, in grey levels."""
+class ImagePair:
+    """A clean image, the perturbed one and the perturbation, in grey levels."""
 
     def __init__(self, clean: Levels, perturbed: Levels, dust: float) -> None:
         """A move of `dust` or less is the rounding of the floats that the images came in."""
@@ -70,26 +70,26 @@ class PixelStatistics:
     directions: Ints = field(default_factory=lambda: np.zeros((1, 256, 3), int))
 
     @classmethod
-    def of(cls, name: str, change: Change, space: Space) -> "PixelStatistics":
-        images = change.clean, change.perturbed
-        _, unit = space.constants(change.clean.shape[2])
-        linf, l2 = change.linf / unit[0], change.l2 / unit[0]
-        if change.pixels and len(set(space.unit)) > 1:
-            scaled = change.delta / unit
+    def of(cls, name: str, pair: ImagePair, space: Space) -> "PixelStatistics":
+        images = pair.clean, pair.perturbed
+        _, unit = space.constants(pair.clean.shape[2])
+        linf, l2 = pair.linf / unit[0], pair.l2 / unit[0]
+        if pair.pixels and len(set(space.unit)) > 1:
+            scaled = pair.delta / unit
             linf, l2 = np.abs(scaled).max(), np.linalg.norm(scaled)
-        rms = change.l2 / math.sqrt(change.delta.size)
+        rms = pair.l2 / math.sqrt(pair.delta.size)
         return cls(
             space,
             [name],
-            [change.pixels],
+            [pair.pixels],
             [float(l2)],
             [float(linf)],
             [20 * math.log10(255 / rms) if rms else math.inf],
             [ssim(*images)],
             [[space.zeros(image) for image in images]],
             [np.array([channel_extremes(image) for image in images])],
-            np.stack([change.directions.sum(axis=2), _tally(to_bytes(change.perturbed), 256)]),
-            change.directions,
+            np.stack([pair.directions.sum(axis=2), _tally(to_bytes(pair.perturbed), 256)]),
+            pair.directions,
         )
 
     def add(self, other: "PixelStatistics") -> None:
