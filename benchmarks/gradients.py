@@ -13,10 +13,10 @@ from unittest.mock import patch
 import cases
 import gradient_peers
 import torch
+from pixelaudit.engine.cohort import Cohort
 
 import pixelaudit as pa
-from pixelaudit.engine.cohort import Cohort
-from pixelaudit.engine.verify import Judge
+from pixelaudit.oracle.confirmation import Judge
 
 CONTESTS = {
     "fgsm": ("fgsm:eps={eps}", gradient_peers.fgsm),

@@ -14,11 +14,10 @@ from architectures import Apply
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 from skimage import data
-from toys import audit, facts, noise, probes, score, small_cnn
+from toys import access_to, audit, facts, noise, probes, score, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.core import errors
-from pixelaudit.engine.evaluators import ScoringOptions, choose_scoring
 
 IMAGES = noise(7, 4, 5)
 WEIGHTS = np.random.default_rng(0).normal(size=(60, 3)).astype(np.float32)
@@ -145,12 +144,10 @@ def test_keras_files_have_keras_s_answers_a_cone_and_gradients(keras, preset, su
     )
     inputs = keras.applications.imagenet_utils.preprocess_input(images.astype("f"), mode=preset)
     np.testing.assert_allclose(model.raw(images), net.predict_on_batch(inputs.copy()), atol=1e-5)
-    scoring = choose_scoring(
-        model, images[0], [pa.attacks.Pixel()], ScoringOptions(precision="float32")
-    )
-    assert scoring.name == "cone"
-    assert "dense from" not in scoring.reason
-    np.testing.assert_allclose(*score(model, scoring, images[0], probes(images[0], 9)), atol=2e-3)
+    _, access = access_to(model, images[0])
+    assert access.evaluator == "cone"
+    assert "dense from" not in access.reasons[0]
+    np.testing.assert_allclose(*score(model, access, probes(images[0], 9)), atol=2e-3)
     result = audit(model, images, attacks="pgd:eps=100/255")
     assert (result.info.output, result.summary().attacks[0].mean_gradients > 0) == (
         "probabilities",

@@ -4,14 +4,16 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import audit, constant, drive, flat, needs_white_pixels, noise
+from toys import audit, constant, drive, flat, needs_white_pixels, noise, rendered
 
 import pixelaudit as pa
 from pixelaudit.attacks import Corners, DifferentialEvolution, LocalSearch, SparseRS
-from pixelaudit.attacks.de import three_others
-from pixelaudit.core.goal import Goal, softmax
+from pixelaudit.attacks.l0.de import three_others
+from pixelaudit.core.logits import softmax
+from pixelaudit.oracle.batch import Streams
 
 
 def brightness(images):
@@ -21,11 +23,11 @@ def brightness(images):
 
 
 def test_de_has_the_paper_s_settings_and_start():
-    asks, task, reason = drive(DifferentialEvolution(), flat(0, 20, 30)[0], constant)
-    assert [len(ask) for ask in asks] == [400] * 101
-    assert (task.queries, len(task.history), reason) == (40_400, 101, "last generation")
+    asks, search = drive(DifferentialEvolution(), flat(0, 20, 30)[0], constant)
+    assert [len(ask.slots) for ask in asks] == [400] * 101
+    assert (search.queries, len(search.history), search.reason) == (40_400, 101, "last generation")
 
-    [start], _, _ = drive(
+    [start], _ = drive(
         DifferentialEvolution(population=4000, generations=0), flat(0, 20, 30)[0], constant
     )
     rows, columns = np.divmod(start.positions[:, 0], 30)
@@ -39,7 +41,7 @@ def test_de_has_the_paper_s_settings_and_start():
 
 def test_de_is_rand_1_without_crossover_and_each_child_meets_its_parent():
     size, clean = 6, flat(0, 200, 200)[0]
-    asks, _, _ = drive(DifferentialEvolution(population=size, generations=12), clean, brightness)
+    asks, _ = drive(DifferentialEvolution(population=size, generations=12), clean, brightness)
     vectors = [
         np.column_stack([*np.divmod(ask.positions[:, 0], 200), ask.colours[:, 0]]) for ask in asks
     ]
@@ -56,18 +58,18 @@ def test_de_is_rand_1_without_crossover_and_each_child_meets_its_parent():
 
 @given(st.integers(4, 30), st.integers(0, 100))
 def test_de_mixes_three_distinct_others(count, seed):
-    picks = three_others(count, np.random.default_rng(seed))
+    picks = three_others(count, Streams(torch.tensor([seed])))[:, 0]
     assert all(len({index, *column}) == 4 for index, column in enumerate(picks.T.tolist()))
     assert 0 <= picks.min() <= picks.max() < count
 
 
 def test_de_records_the_best_probability_of_each_generation():
     clean = flat(0)[0]
-    asks, task, _ = drive(
-        DifferentialEvolution(population=8, generations=6), clean, brightness, Goal(0, 1)
+    asks, search = drive(
+        DifferentialEvolution(population=8, generations=6), clean, brightness, target=1
     )
-    best = [softmax(brightness(ask.render(clean)))[:, 1].max() for ask in asks]
-    assert task.history == pytest.approx(np.maximum.accumulate(best), rel=1e-6, abs=0)
+    best = [softmax(brightness(rendered(ask)))[:, 1].max() for ask in asks]
+    assert search.history == pytest.approx(np.maximum.accumulate(best), rel=1e-6, abs=0)
 
 
 def test_de_stop_rules():
@@ -93,8 +95,12 @@ def test_de_stop_rules():
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_corners_tries_each_position_with_each_corner_once(channels):
-    asks, _, _ = drive(Corners(), noise(1, 7, 11, channels)[0], constant)
-    tried = [item for ask in asks for row in range(len(ask)) for item in ask.edit(row).items()]
+    asks, _ = drive(Corners(), noise(1, 7, 11, channels)[0], constant)
+    tried = [
+        (position, tuple(colour))
+        for ask in asks
+        for position, colour in zip(ask.positions[:, 0], ask.colours[:, 0], strict=True)
+    ]
     colours = itertools.product((0, 255), repeat=channels)
     assert sorted(tried) == sorted(itertools.product(range(77), colours))
 
@@ -107,7 +113,7 @@ def test_each_search_uses_the_pixels_it_is_given(name):
 
 
 def test_sparse_rs_follows_its_schedule():
-    asks, _, _ = drive(SparseRS(pixels=200, queries=1000), flat(9, 40, 40)[0], constant)
+    asks, _ = drive(SparseRS(pixels=200, queries=1000), flat(9, 40, 40)[0], constant)
     # Nothing improves on a constant model, so each ask is a change to the first.
     replaced = [len(set(ask.positions[0]) - set(asks[0].positions[0])) for ask in asks]
     at = [1, 5, 6, 20, 21, 51, 101, 201, 401, 601, 801, 999]
@@ -118,11 +124,14 @@ def test_sparse_rs_follows_its_schedule():
 
 def test_lsa_probes_a_tenth_then_changes_five_a_round_and_looks_around_them():
     clean = flat(100, 40, 40)[0]
-    asks, _, _ = drive(LocalSearch(rounds=2, radius=2), clean, brightness)
+    asks, _ = drive(
+        LocalSearch(rounds=2, radius=2), clean, lambda x: brightness(x) + np.array([999, 0])
+    )
     probes, changed, around = asks[:3]
-    assert len(probes) == 160
-    assert list(changed.edit(0).values()) == [(86, 86, 86)] * 5  # 127.5 - 1.5 * 27.5
-    centres = np.array([divmod(position, 40) for position in changed.edit(0)])
+    assert len(probes.slots) == 160
+    [image] = rendered(changed)
+    centres = np.argwhere((image != clean).any(2))
+    assert image[tuple(centres.T)].tolist() == [[86, 86, 86]] * 5  # 127.5 - 1.5 * 27.5
     near = {p for p in range(1600) if (np.abs(centres - divmod(p, 40)).max(axis=1) <= 2).any()}
     assert set(around.positions[:, 0]) == near
 

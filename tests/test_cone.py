@@ -6,18 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
-from toys import audit, noise, probes, score, scoring_for, small_cnn
+from toys import access_to, audit, noise, probes, score, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.cone import layers, planner, tables, winograd
-from pixelaudit.cone.backward import differentiable
-from pixelaudit.cone.capture import capture
-from pixelaudit.cone.graph import UnsupportedError
-from pixelaudit.cone.network import ConeNetwork, DenseNetwork
-from pixelaudit.cone.simplify import simplify
-from pixelaudit.core.asks import Request
-from pixelaudit.core.edits import Candidates
-from pixelaudit.core.goal import Goal
+from pixelaudit.graph import layers, winograd
+from pixelaudit.graph.backward import differentiable
+from pixelaudit.graph.capture import capture
+from pixelaudit.graph.cone import planner, tables
+from pixelaudit.graph.network import ConeNetwork, DenseNetwork
+from pixelaudit.graph.program import UnsupportedError
+from pixelaudit.graph.simplify import simplify
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
@@ -32,11 +30,11 @@ def test_cone_agrees_with_dense_on_any_network(network, is_wide):
             patch.setattr(layers, "MUST_COST", np.inf)
             patch.setattr(planner, "MUST_COST", np.inf)
             patch.setattr(planner, "MEMORY_COST", 0)
-        model, scoring = scoring_for(net, image, evaluator="cone")
+        model, access = access_to(pa.load_model(net, output="logits"), image, evaluator="cone")
     white = (255,) * shape[2]
     # Bases whose cones overlap are reached from one another by moves, or by a fresh fill.
     for seed, base in enumerate([{}, {0: white}, {0: white, 1: (0,) * shape[2]}, {7: white}]):
-        found, expected = score(model, scoring, image, probes(image, 12, base, seed))
+        found, expected = score(model, access, probes(image, 12, base, seed))
         np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
 
 
@@ -44,11 +42,10 @@ def test_cone_agrees_with_dense_on_any_network(network, is_wide):
 def test_folded_graph_agrees_with_the_module(network):
     net, shape = network
     [image] = noise(1, *shape)
-    model, scoring = scoring_for(net, image, "de:pixels=3")
-    assert "of the model at start-up" in scoring.reason
-    one = probes(image, 15)
-    three = Candidates(one.positions.reshape(5, 3), one.colours.reshape(5, 3, -1))
-    np.testing.assert_allclose(*score(model, scoring, image, three), atol=1e-4, rtol=0)
+    model, access = access_to(pa.load_model(net, output="logits"), image, "de:pixels=3")
+    assert "of the model at start-up" in access.reasons[0]
+    three = probes(image, 5, pixels=3)
+    np.testing.assert_allclose(*score(model, access, three), atol=1e-4, rtol=0)
 
 
 @given(pairs(1, 12), pairs(1, 5), pairs(1, 3), pairs(0, 4), st.data())
@@ -91,7 +88,7 @@ def cone_with_edits(net, images, count):
     rows, columns = torch.randint(images.shape[2], (2, count))
     colours, candidates = torch.rand(count, 3) * 100, images[slots]
     candidates[edited, :, rows, columns] = colours
-    return cone, tables.Batch(slots, rows, columns), colours, candidates
+    return cone, tables.Pixel(slots, rows, columns), colours, candidates
 
 
 @pytest.mark.parametrize("count", [0, 1, 13, 50])
@@ -112,26 +109,21 @@ def test_more_images_move_than_a_batch_holds():
     torch.testing.assert_close(cone.score(beside, colours), net(moved), atol=1e-5, rtol=0)
 
 
-def test_merged_requests_keep_to_their_own_images():
+def test_the_edits_of_a_batch_keep_to_their_own_images():
     images = noise(5)
-    model, scoring = scoring_for(small_cnn(), images[0], evaluator="cone", batch_size=16)
-    requests = [
-        Request(slot, image, None, probes(image, 5 + 7 * slot), Goal(0))
-        for slot, image in enumerate(images)
-    ]
-    for request, found in zip(requests, scoring.evaluator.score(requests), strict=True):
-        np.testing.assert_allclose(
-            found, model.logits(request.candidates.render(request.clean)), atol=1e-4
-        )
+    model, access = access_to(small_cnn(), images[0], evaluator="cone", batch_size=16)
+    slots = torch.arange(5).repeat_interleave(5 + 7 * torch.arange(5))
+    edits = probes(images[0], len(slots))._replace(bases=torch.tensor(images), slots=slots)
+    np.testing.assert_allclose(*score(model, access, edits), atol=1e-4)
 
 
 def test_a_long_chain_of_moves_does_not_drift():
     [image] = noise(1, 24, 24)
-    model, scoring = scoring_for(small_cnn(), image, evaluator="cone")
+    model, access = access_to(small_cnn(), image, evaluator="cone")
     base = {}
     for step in range(150):
         base = dict(list(base.items())[-5:]) | {step * 25 % 576: (step, 255 - step, 0)}
-        found, expected = score(model, scoring, image, probes(image, 4, base))
+        found, expected = score(model, access, probes(image, 4, base))
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
@@ -150,10 +142,10 @@ def test_it_goes_dense_at_a_call_that_mixes_positions():
     convs = [nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3)]
     net = nn.Sequential(*convs, nn.GroupNorm(2, 32), nn.AdaptiveMaxPool2d(1), nn.Flatten())
     [image] = noise(1, 24, 24)
-    model, scoring = scoring_for(net, image)
-    assert scoring.name == "cone"
-    assert "dense from group_norm on" in scoring.reason
-    np.testing.assert_allclose(*score(model, scoring, image, probes(image, 9)), atol=1e-4)
+    model, access = access_to(net, image)
+    assert access.evaluator == "cone"
+    assert "dense from group_norm on" in access.reasons[0]
+    np.testing.assert_allclose(*score(model, access, probes(image, 9)), atol=1e-4)
 
 
 def _write_through_view(x):
@@ -181,12 +173,12 @@ def _scale_by_doubles(x):
 )
 def test_what_cannot_be_captured_runs_as_it_is(function, reason):
     net, [image] = nn.Sequential(Apply("", function), small_cnn()), noise(1)
-    model, scoring = scoring_for(net, image)
-    assert scoring.name == "dense"
-    assert reason in scoring.reason
-    np.testing.assert_allclose(*score(model, scoring, image, probes(image, 9)), atol=1e-5)
+    model, access = access_to(net, image)
+    assert access.evaluator == "dense"
+    assert reason in access.reasons[0]
+    np.testing.assert_allclose(*score(model, access, probes(image, 9)), atol=1e-5)
     with pytest.raises(pa.InputError, match=reason):
-        scoring_for(net, image, evaluator="cone")
+        access_to(net, image, evaluator="cone")
 
 
 @pytest.mark.filterwarnings("ignore:.*quantiz")
@@ -237,9 +229,9 @@ def test_odd_calls_run_in_every_form(function):
 
 def test_a_wrong_cone_fails_its_own_check(monkeypatch):
     monkeypatch.setattr(tables.Weigh, "__call__", lambda self, input, batch: input.mul_(0.5))
-    _, scoring = scoring_for(small_cnn(), noise(1, 24, 24)[0])
-    assert scoring.name == "dense"
-    assert "its cone differed from the model" in scoring.reason
+    _, access = access_to(small_cnn(), noise(1, 24, 24)[0])
+    assert access.evaluator == "dense"
+    assert "its cone differed from the model" in access.reasons[0]
 
 
 @pytest.mark.parametrize(
@@ -266,7 +258,7 @@ def test_a_wrong_cone_fails_its_own_check(monkeypatch):
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_common_idioms_keep_the_cone(wrap):
     [image] = noise(1, 24, 24)
-    model, scoring = scoring_for(wrap(small_cnn()), image)
-    assert scoring.name == "cone", scoring.reason
-    assert "dense from" not in scoring.reason
-    np.testing.assert_allclose(*score(model, scoring, image, probes(image, 9)), atol=1e-4)
+    model, access = access_to(wrap(small_cnn()), image)
+    assert access.evaluator == "cone", access.reasons[0]
+    assert "dense from" not in access.reasons[0]
+    np.testing.assert_allclose(*score(model, access, probes(image, 9)), atol=1e-4)

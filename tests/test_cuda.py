@@ -3,7 +3,7 @@ import pytest
 import torch
 from architectures import networks
 from hypothesis import given
-from toys import audit, noise, probes, score, scoring_for, small_cnn
+from toys import access_to, audit, noise, probes, score, small_cnn
 
 import pixelaudit as pa
 
@@ -14,11 +14,9 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_cone_agrees_with_dense(network):
     net, shape = network
     [image] = noise(1, *shape)
-    model, scoring = scoring_for(net.cuda(), image, evaluator="cone")
+    model, access = access_to(pa.load_model(net.cuda(), output="logits"), image, evaluator="cone")
     for base in ({}, {1: (255,) * shape[2]}):
-        np.testing.assert_allclose(
-            *score(model, scoring, image, probes(image, 12, base)), atol=1e-4
-        )
+        np.testing.assert_allclose(*score(model, access, probes(image, 12, base)), atol=1e-4)
 
 
 def test_examples_from_the_gpu_hold_on_the_cpu_and_nothing_is_left_changed():
@@ -41,7 +39,7 @@ def test_examples_from_the_gpu_hold_on_the_cpu_and_nothing_is_left_changed():
 
 
 @pytest.mark.parametrize("precision", ["auto", "float32"])
-def test_faint_examples_from_the_gpu_hold_on_the_cpu(precision):
+def test_lp_examples_from_the_gpu_hold_on_the_cpu(precision):
     net, images = small_cnn(), noise(12, 16, 16)
     attacks = ["fgsm", "pgd:norm=l2,momentum=1,diversity=0.5", "apgd", "square:queries=30"]
     attacks += ["min-l2", "cw-l2:steps=20", "cw-linf:steps=5"]

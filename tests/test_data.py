@@ -102,7 +102,10 @@ def test_cifar_batches(tmp_path):
     backwards = pa.load_model(
         lambda x: np.eye(10)[[0] * len(x)], classes=result.info.class_names[::-1]
     )
-    assert [o.label for o in audit(backwards, tmp_path, attacks="random:queries=1").outcomes] == [
+    assert [
+        o.label
+        for o in audit(backwards, tmp_path, attacks="random:queries=1", allow_chance=True).outcomes
+    ] == [
         0,
         9,
     ]

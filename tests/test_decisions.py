@@ -20,7 +20,7 @@ from torch import nn
 from toys import BLACK_BOX, Linear, audit, facts, flat, noise, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.models.scores import to_logits
+from pixelaudit.models.scores import logits_of
 
 SHORT = ["pixel:queries=150", "pgd:eps=2/255"]
 Pair = namedtuple("Pair", ["embedding", "scores"])
@@ -288,4 +288,4 @@ def test_reading_scores_as_logits_never_changes_the_winner(seed, kind):
     rng = np.random.default_rng(seed)
     raw = np.float32(10 ** rng.uniform(-30, 0, (50, 1))).repeat(4, axis=1)
     raw = np.where(rng.random(raw.shape) < 0.5, np.nextafter(raw, 0), raw)
-    assert np.array_equal(to_logits(raw, kind).argmax(1), raw.argmax(1))
+    assert np.array_equal(logits_of(raw, kind).argmax(1), raw.argmax(1))

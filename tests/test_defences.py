@@ -9,23 +9,31 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.stats import mannwhitneyu
 from skimage import data
-from toys import Linear, audit, constant, flat, needs_white_pixels, noise, probes, small_cnn
+from toys import (
+    Linear,
+    access_to,
+    audit,
+    constant,
+    flat,
+    needs_white_pixels,
+    noise,
+    probes,
+    rendered,
+    score,
+    small_cnn,
+)
 
 import pixelaudit as pa
 from pixelaudit import defences
 from pixelaudit.cli.main import main
-from pixelaudit.core.asks import Request
-from pixelaudit.core.edits import Candidates
-from pixelaudit.core.goal import Goal
-from pixelaudit.data import open_data
 from pixelaudit.defences.detectors import threshold_for
-from pixelaudit.defences.isolation import Disguise, isolation
-from pixelaudit.engine.dense import DenseEvaluator
-from pixelaudit.engine.evaluators import ScoringOptions
-from pixelaudit.engine.filtered import FilteredEvaluator
-from pixelaudit.engine.plan import Brief, make_plan
-from pixelaudit.engine.prepare import prepare
+from pixelaudit.defences.isolation import isolation
 from pixelaudit.metrics.rates import Rate
+from pixelaudit.oracle.criterion import Criterion
+from pixelaudit.oracle.disguise import Disguise
+from pixelaudit.oracle.filtered import FilteredScorer
+from pixelaudit.oracle.forms import Form
+from pixelaudit.oracle.scorers import DenseScorer
 from pixelaudit.studies.defend.evaluation import roc_auc
 
 PHOTO = data.chelsea()[100:164, 150:214]
@@ -72,22 +80,23 @@ def test_isolation_and_hiding_from_it(seed, side, channels, limit):
     )
     expected = np.linalg.norm(1.0 * image - image.clip(low, high), axis=2)
     np.testing.assert_allclose(isolation(image)[0], expected, rtol=1e-6)
-    hidden = Disguise(image, limit)(probes(image, 8, seed=seed))
-    levels = isolation(hidden.render(image))[0].reshape(8, -1)
-    assert np.take_along_axis(levels, hidden.positions, 1).max() <= limit + 1e-4
+    edits = probes(image, 8, seed=seed)
+    colours = Disguise(edits.bases, limit).colours(edits.positions[None], edits.colours[None])[0]
+    levels = isolation(rendered(edits._replace(colours=colours)))[0].reshape(8, -1)
+    is_changed = (edits.bases.flatten(1, 2)[0, edits.positions] != colours).any(2).numpy()
+    assert (
+        np.take_along_axis(levels, edits.positions.numpy(), 1) * is_changed
+    ).max() <= limit + 1e-4
 
 
 @pytest.mark.parametrize("name", [*defences.DEFENCES, "repair:above=150"])
 def test_the_fast_scores_are_those_of_the_defended_model(name):
-    [image] = images = noise(1, 16, 16) // 2
-    setup = prepare(pa.defended(small_cnn(), name), open_data(images), [0], [])
-    options = ScoringOptions("cone", "float32")
-    plan = make_plan(Brief(setup.model, setup.first, [pa.attacks.Pixel()], options=options))
-    pair = Candidates(np.array([[3, 4]]), np.full((1, 2, 3), 255, np.uint8))
-    for candidates in (probes(image, 30), probes(image, 30, {20: (255, 0, 9)}), pair):
-        request = Request(0, image, setup.model.logits(images)[0], candidates, Goal(0))
-        expected = pa.load_model(small_cnn()).logits(defences.parse(name)(candidates.render(image)))
-        np.testing.assert_allclose(plan.scoring.evaluator.score([request])[0], expected, atol=1e-3)
+    [image] = noise(1, 16, 16) // 2
+    model, access = access_to(pa.defended(small_cnn(), name), image, evaluator="cone")
+    pairs = probes(image, 4, pixels=2)
+    for edits in (probes(image, 30), probes(image, 30, {20: (255, 0, 9)}), pairs):
+        expected = pa.load_model(small_cnn()).logits(defences.parse(name)(rendered(edits)))
+        np.testing.assert_allclose(score(model, access, edits)[0], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", defences.DEFENCES)
@@ -311,7 +320,7 @@ def test_filtering_a_window_gives_the_whole_filtered_image(names, shape, seed):
     def as_numbers(images):
         return images.reshape(len(images), -1)
 
-    evaluator = FilteredEvaluator(DenseEvaluator(as_numbers, 8, 1), chain)
-    candidates = probes(image, 6, {300: (255,) * shape[2]}, seed)
-    [found] = evaluator.score([Request(0, image, None, candidates, Goal(0))])
-    assert np.array_equal(found, as_numbers(chain(candidates.render(image))))
+    scorer = FilteredScorer(DenseScorer(Form(as_numbers, 8, is_users=False)), chain)
+    edits = probes(image, 6, {300: (255,) * shape[2]}, seed)
+    found = scorer.score(edits, Criterion(edits.slots[:1]))
+    assert np.array_equal(found, as_numbers(chain(rendered(edits))))

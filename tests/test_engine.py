@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from toys import Counting, audit, constant, flat, needs_white_pixels, noise, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.attacks.base import FixedPixelAttack
-from pixelaudit.core.edits import Candidates
-from pixelaudit.engine.dense import DenseEvaluator
+from pixelaudit.attacks import L0Attack
+from pixelaudit.oracle.scorers import DenseScorer
 from pixelaudit.report import progress
 
 
@@ -16,20 +16,19 @@ def test_the_asks_of_many_images_fill_the_batches():
 
 
 def test_an_attack_cannot_overspend_its_pixels():
-    class Cheat(FixedPixelAttack):
+    class Cheat(L0Attack):
         name = "cheat"
 
-        def search(self, task):
-            yield Candidates(np.array([[0, 1]]), np.full((1, 2, 3), 255, np.uint8))
-            return "done"
+        def run(self, oracle, batch):
+            oracle.scores_of_edits(None, torch.tensor([[[0, 1]]]), torch.full((1, 1, 2, 3), 255))
 
     outcomes = audit(needs_white_pixels(2), flat(0), [0], [Cheat(), Cheat(pixels=2)]).outcomes
     assert [outcome.status for outcome in outcomes] == ["not_found", "fooled"]
 
 
 def test_only_the_model_itself_can_declare_success(monkeypatch):
-    honest = DenseEvaluator.score
-    monkeypatch.setattr(DenseEvaluator, "score", lambda *args: [-z for z in honest(*args)])
+    honest = DenseScorer.score
+    monkeypatch.setattr(DenseScorer, "score", lambda *args: -honest(*args))
     [outcome] = audit(constant, noise(1), attacks="random:queries=120").outcomes
     assert (outcome.status, outcome.queries, outcome.image) == ("not_found", 120, None)
 

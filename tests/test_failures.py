@@ -8,8 +8,8 @@ from PIL import Image
 from toys import Counting, audit, constant, everything, noise, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.cone.network import ConeNetwork
-from pixelaudit.engine import failures
+from pixelaudit.graph.network import ConeNetwork
+from pixelaudit.oracle import failures
 
 
 class Touchy(torch.nn.Module):

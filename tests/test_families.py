@@ -5,7 +5,7 @@ import pytest
 import timm
 import torch
 import torchvision
-from toys import noise, probes, score, scoring_for
+from toys import access_to, noise, probes, score
 
 SIDE = 96
 TORCHVISION = {
@@ -57,8 +57,8 @@ def test_cone_agrees_with_dense(create, name, options):
     side = 160 if "inception" in name else SIDE  # or its last maps are single cells
     images = noise(8, side, side)
     net = enliven(create(name, num_classes=10, **options), images)
-    model, scoring = scoring_for(net, images[0], evaluator="cone")
-    found, expected = score(model, scoring, images[0], probes(images[0], 8))
+    model, access = access_to(net, images[0], evaluator="cone")
+    found, expected = score(model, access, probes(images[0], 8))
     error = np.abs(found - expected).max()
     assert error < 2e-4 * max(1, np.abs(expected).max())
     assert error < 0.05 * np.ptp(expected, axis=0).max(), "the check must see a pixel's effect"

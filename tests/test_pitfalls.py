@@ -59,7 +59,9 @@ def test_the_saved_png_fools_a_model_whose_boundary_is_between_grey_levels(attac
     saved = np.array(Image.open(tmp_path / outcome.examples[0].path))
     assert np.array_equal(saved, outcome.image)
     assert net(torch.from_numpy(saved).permute(2, 0, 1)[None] / 255).argmax() == 1
-    assert (saved != clean[0]).any(axis=2).sum() <= (pa.attacks.parse(attack).max_pixels or 1)
+    assert (saved != clean[0]).any(axis=2).sum() <= (
+        pa.attacks.parse(attack).threat_model.limit or 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -178,7 +180,7 @@ def test_class_0_is_a_target_and_the_true_class_is_skipped():
     assert (fooled.status, fooled.prediction) == ("fooled", 0)
     assert (skipped.status, skipped.queries) == ("skipped", 0)
     assert result.summary().attacks[0].success.total == 1
-    assert "true class is the target" in str(result)
+    assert "true class is the target" in " ".join(result.summary().notes)
 
 
 def test_an_image_that_is_already_wrong_is_outside_the_success_rate():

@@ -5,13 +5,10 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import Linear, audit, flat, needs_white_pixels, noise, small_cnn
+from toys import Linear, access_to, audit, flat, needs_white_pixels, noise, small_cnn
 
 import pixelaudit as pa
-from pixelaudit.core.asks import SlopeAt
-from pixelaudit.core.goal import Goal
-from pixelaudit.engine.evaluators import ScoringOptions
-from pixelaudit.engine.sight import look_into
+from pixelaudit.oracle.criterion import Criterion
 
 
 def fooled(result):
@@ -136,11 +133,16 @@ def test_gradients_find_a_faint_trail_in_a_large_image():
 def test_the_gradient_is_that_of_the_margin(last, target):
     weights = np.random.default_rng(0).normal(size=(3, 4, 5, 3)) / 100
     [image] = flat(0, 4, 5)
-    model = pa.load_model(torch.nn.Sequential(Linear(weights, [2, 1, 0]), last)).calibrated(image)
-    gradients = look_into(model, image, ScoringOptions()).exact
-    [slope] = gradients.slopes([(image, SlopeAt({}, Goal(0, target)))], classes=3)
+    _, access = access_to(
+        torch.nn.Sequential(Linear(weights, [2, 1, 0]), last), image, "pixel-grad"
+    )
+    criterion = Criterion(torch.tensor([target or 0]), is_targeted=target is not None)
+    images = torch.tensor(image[None]).float()
+    found = access.gradients.exact.value_and_grad(
+        images, lambda logits, _: criterion.margin(logits)
+    )
     expected = weights[0] - weights[target or 1]
-    np.testing.assert_allclose(slope.gradient, expected.reshape(20, 3), atol=1e-6)
+    np.testing.assert_allclose(found.gradient[0], expected, atol=1e-6)
 
 
 def test_min_is_pruned_even_when_it_takes_hundreds_of_pixels():

@@ -6,21 +6,19 @@ import torch
 from architectures import networks
 from hypothesis import given
 from torch import nn
-from toys import audit, noise, probes, scoring_for
+from toys import access_to, audit, noise, probes, score
 
-from pixelaudit.cone.bfloat16 import in_bfloat16
-from pixelaudit.cone.capture import capture
-from pixelaudit.cone.network import DenseNetwork
-from pixelaudit.cone.simplify import simplify
-from pixelaudit.core.asks import Request
-from pixelaudit.core.goal import Goal
-from pixelaudit.engine import torch_scoring
+from pixelaudit.graph.bfloat16 import in_bfloat16
+from pixelaudit.graph.capture import capture
+from pixelaudit.graph.network import DenseNetwork
+from pixelaudit.graph.simplify import simplify
+from pixelaudit.oracle import twin
 
 
 @pytest.fixture
 def hardware(monkeypatch):
-    monkeypatch.setattr(torch_scoring, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(torch_scoring, "_HEAVY_ON_CPU", 0)
+    monkeypatch.setattr(twin, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(twin, "_HEAVY_ON_CPU", 0)
 
 
 def edge_detector(offset=0.0):
@@ -36,32 +34,31 @@ def edge_detector(offset=0.0):
 @pytest.mark.usefixtures("hardware")
 def test_bfloat16_is_used_only_if_allowed_and_faithful():
     [image] = noise(1, 16, 16)
-    assert scoring_for(edge_detector(), image, precision="auto")[1].precision == "bfloat16"
-    assert scoring_for(edge_detector(), image, precision="float32")[1].precision == "float32"
+    assert access_to(edge_detector(), image, precision="auto")[1].precision == "bfloat16"
+    assert access_to(edge_detector(), image, precision="float32")[1].precision == "float32"
     # Beside 3,000, eight bits cannot show what a pixel does.
-    _, drowned = scoring_for(edge_detector(offset=3000), image, precision="auto")
+    _, drowned = access_to(edge_detector(offset=3000), image, precision="auto")
     assert drowned.precision == "float32"
-    assert "blur the ranking" in drowned.reason
+    assert "blur the ranking" in drowned.reasons[0]
 
 
 def test_bfloat16_needs_the_hardware(hardware, monkeypatch):
-    monkeypatch.setattr(torch_scoring, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr(twin, "has_bfloat16", lambda device: False)
     assert (
-        scoring_for(edge_detector(), noise(1, 16, 16)[0], precision="auto")[1].precision
-        == "float32"
+        access_to(edge_detector(), noise(1, 16, 16)[0], precision="auto")[1].precision == "float32"
     )
 
 
 @pytest.mark.usefixtures("hardware")
 def test_near_misses_are_scored_again_in_float32():
     [image] = noise(1, 16, 16)
-    model, scoring = scoring_for(edge_detector(), image, precision="auto")
-    clean, candidates = model.logits(image[None])[0], probes(image, 30, {5: (0, 255, 0)})
-    exact = model.logits(candidates.render(image))
+    model, access = access_to(edge_detector(), image, precision="auto")
+    clean, edits = model.logits(image[None]), probes(image, 30, {5: (0, 255, 0)})
+    with torch.inference_mode():
+        access.scorer.load(torch.tensor([0]), torch.tensor(image[None]), torch.tensor(clean))
 
     def error(label):
-        [found] = scoring.evaluator.score([Request(0, image, clean, candidates, Goal(label))])
-        return np.abs(found - exact).max()
+        return np.abs(np.subtract(*score(model, access, edits, label))).max()
 
     assert error(int(clean.argmin())) < 1e-4 < error(int(clean.argmax())) < 0.05
 

@@ -14,7 +14,7 @@ from toys import audit, constant, everything, long_audit, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.core.outcome import Outcome, Sample, Status
-from pixelaudit.engine.cluster.ledger import Ledger
+from pixelaudit.engine.cluster.in_flight import InFlight
 from pixelaudit.engine.cluster.session import private_cluster
 from pixelaudit.engine.subjects import Item
 from pixelaudit.store.writer import RunWriter
@@ -86,7 +86,7 @@ def test_the_command_starts_its_own_cluster_and_ships_the_users_code(tmp_path):
 @pytest.mark.parametrize("name", ["m.onnx", "m.pt2"])
 def test_a_model_from_a_file_travels_as_its_bytes(tmp_path, name):
     from pixelaudit.engine.cluster.parcel import pack, unpack
-    from pixelaudit.engine.plan import Brief
+    from pixelaudit.engine.plan import Config
 
     path, images, example = tmp_path / name, noise(3), (torch.zeros(1, 3, 12, 12),)
     if name == "m.onnx":
@@ -94,7 +94,7 @@ def test_a_model_from_a_file_travels_as_its_bytes(tmp_path, name):
     else:
         torch.export.save(torch.export.export(small_cnn(), example), path)
     model = pa.load_model(path, trust=True).calibrated(images[0])
-    parcel = pack(Brief(model, images[0], []))
+    parcel = pack(Config(model, images[0], []))
     path.unlink()
     assert np.array_equal(unpack(parcel, "cpu").model.logits(images), model.logits(images))
 
@@ -112,24 +112,24 @@ def test_bad_options_are_refused_before_anything_is_written(tmp_path, options, p
 @given(st.randoms(use_true_random=False), st.sets(st.integers(0, 23), max_size=3))
 def test_each_outcome_comes_once_and_only_deadly_images_fail(rng, deadly):
     items = [Item(Sample(index, str(index)), None) for index in range(24)]
-    ledger = Ledger(iter([items[start : start + 8] for start in (0, 8, 16)]), ["a", "b"])
+    in_flight = InFlight(iter([items[start : start + 8] for start in (0, 8, 16)]), ["a", "b"])
     held, outcomes, bad_luck = {0: [], 1: [], 2: []}, [], 1
     for step in range(100_000):
-        if ledger.is_settled:
+        if in_flight.is_empty:
             break
         worker = step % 3
-        shard = ledger.lend(worker) or []
+        shard = [] if held[worker] else in_flight.assign(worker) or []
         held[worker] += [(item.sample, a) for item in shard for a in "ab" if a not in item.done]
         if not held[worker]:
             continue
         sample, attack = held[worker].pop(rng.randrange(len(held[worker])))
         if sample.index in deadly or (bad_luck and rng.random() < 0.1):
             bad_luck -= sample.index not in deadly
-            outcomes += ledger.write_off(worker)
+            outcomes += in_flight.reassign(worker)
             held[worker] = []
         else:
             outcomes.append(Outcome(sample, attack, Status.NOT_FOUND))
-            ledger.repay(worker, outcomes[-1:])
+            in_flight.note_finished(worker, outcomes[-1:])
     assert sorted((o.index, o.attack) for o in outcomes) == [
         (i, a) for i in range(24) for a in "ab"
     ]

@@ -6,7 +6,7 @@ from toys import constant, noise, small_cnn
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
-from pixelaudit.cone.winograd import Workspace
+from pixelaudit.graph.winograd import Workspace
 from pixelaudit.models import zoo
 from pixelaudit.models.zoo.card import read_card
 from pixelaudit.training import checkpoint, fast_conv

@@ -6,11 +6,12 @@ import torch
 from torch import nn
 
 import pixelaudit as pa
-from pixelaudit.attacks.base import Task
-from pixelaudit.core.asks import Request
-from pixelaudit.core.edits import Candidates
-from pixelaudit.core.goal import Goal
-from pixelaudit.engine.evaluators import ScoringOptions, choose_scoring
+from pixelaudit.core.outcome import Sample
+from pixelaudit.oracle.access import Access, AccessOptions
+from pixelaudit.oracle.criterion import Criterion
+from pixelaudit.oracle.edits import Edits
+from pixelaudit.oracle.oracle import run_attack
+from pixelaudit.oracle.search import Search, Subject
 
 BLACK_BOX = [
     "pixel",
@@ -149,42 +150,50 @@ def long_audit(folder=None, began=None, images=120, **options):
     return audit(net, noise(images), attacks=attacks, out=folder, batch_size=16, **options)
 
 
-def drive(attack, clean, scores, goal=None, seed=0):
-    """Run a search without the engine. Returns its asks, its task and its reason to stop."""
-    task = Task(
-        clean,
-        scores(clean[None])[0],
-        goal or Goal(0),
-        attack.query_cap(clean.shape),
-        np.random.default_rng(seed),
-    )
-    search, asks, answer = attack.search(task), [], None
-    try:
-        while True:
-            asks.append(search.send(answer))
-            answer = scores(asks[-1].render(clean))
-    except StopIteration as stop:
-        return asks, task, stop.value
+def drive(attack, clean, scores, target=None):
+    """Run an attack on one image of class 0. Returns the edits of each call, and the search."""
+    model, access = access_to(scores, clean, attack)
+    asked, honest = [], access.scorer.score
+
+    def recording(edits, criterion):
+        asked.append(Edits(*(part.numpy().copy() for part in edits)))
+        return honest(edits, criterion)
+
+    access.scorer.score = recording
+    search = Search(Subject(Sample(0, "0", 0), clean, model.logits(clean[None])[0]), target, key=0)
+    run_attack(attack, access, iter([search]), lambda ended, under_way: None)
+    return asked, search
 
 
-def scoring_for(net, image, attack="pixel", **options):
-    model = pa.load_model(net).calibrated(image)
-    options = ScoringOptions(**{"precision": "float32", **options})
-    return model, choose_scoring(model, image, [pa.attacks.parse(attack)], options)
+def access_to(net, image, attack="pixel", **options):
+    model = pa.models.as_model(net).calibrated(image)
+    options = AccessOptions(**{"precision": "float32", **options})
+    return model, Access(model, image, [pa.attacks.parse(attack)], options)
 
 
-def probes(image, count, base=None, seed=0):
-    """Random one-pixel candidates, the four corners first."""
+def probes(image, count, base=None, seed=0, pixels=1):
+    """Random edits of the image with the pixels of `base` set, the four corners first."""
     height, width, channels = image.shape
-    rng = np.random.default_rng(seed)
-    positions = rng.integers(height * width, size=(count, 1))
+    rng, changed = np.random.default_rng(seed), image.copy()
+    for position, colour in (base or {}).items():
+        changed[divmod(position, width)] = colour
+    positions = rng.integers(height * width, size=(count, pixels))
     positions[:4, 0] = [0, width - 1, (height - 1) * width, height * width - 1]
-    return Candidates(
-        positions, rng.integers(256, size=(count, 1, channels), dtype=np.uint8), base or {}
-    )
+    colours = rng.integers(256, size=(count, pixels, channels), dtype=np.uint8)
+    return Edits(*map(torch.tensor, (changed[None], np.zeros(count, int), positions, colours)))
 
 
-def score(model, scoring, image, candidates, slot=0):
-    """Logits from the evaluator, and from the model itself."""
-    request = Request(slot, image, model.logits(image[None])[0], candidates, Goal(0))
-    return scoring.evaluator.score([request])[0], model.logits(candidates.render(image))
+def rendered(edits):
+    return Edits(*map(torch.as_tensor, edits)).render().numpy()
+
+
+@torch.inference_mode()
+def score(model, access, edits, label=0):
+    """Logits from the fast scorer, and from the model itself."""
+    criterion = Criterion(torch.full((len(edits.bases),), label, device=access.device))
+    with access.evaluating():
+        found = access.scorer.score(Edits(*(part.to(access.device) for part in edits)), criterion)
+    found, expected = found.numpy(force=True), model.logits(rendered(edits))
+    if access.unsaturated is not None:  # these are the scores from before a softmax
+        return found - found[:, :1], expected - expected[:, :1]
+    return found, expected

@@ -3,8 +3,6 @@ from . import defences as defences
 from .api.audit import audit as audit
 from .api.defended import defended as defended
 from .api.demo import demo as demo
-from .api.pixel_map import PixelMap as PixelMap
-from .api.pixel_map import pixel_map as pixel_map
 from .api.prepare import check_job as check_job
 from .api.prepare import prepare as prepare
 from .api.prepare import torch_backend as torch_backend
@@ -34,6 +32,8 @@ from .studies.harden.measure import harden as harden
 from .studies.inspect.measure import inspect as inspect
 from .studies.inspect.measure import inspect_run as inspect_run
 from .studies.inspect.result import Inspection as Inspection
+from .studies.map.result import PixelMap as PixelMap
+from .studies.map.result import pixel_map as pixel_map
 from .studies.transfer.measure import transfer as transfer
 from .studies.transfer.result import Transfer as Transfer
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from pixelaudit.api.result import REPORT, Result
 from pixelaudit.attacks import Attack, distinct, parse_all
-from pixelaudit.attacks.faint.base import FaintAttack
+from pixelaudit.attacks.base import L0Attack
 from pixelaudit.attacks.suite import STANDARD, standard_suite
 from pixelaudit.core.errors import InputError, ModelError, require_whole
 from pixelaudit.core.files import refuse_used_folder
@@ -19,17 +19,17 @@ from pixelaudit.core.outcome import Status
 from pixelaudit.core.text import counted
 from pixelaudit.data import open_data
 from pixelaudit.engine import resume
-from pixelaudit.engine.backlog import Backlog
 from pixelaudit.engine.check import checked
 from pixelaudit.engine.cluster import Cluster
-from pixelaudit.engine.evaluators import EvaluatorChoice, Precision, ScoringOptions
-from pixelaudit.engine.failures import ModelDownError
-from pixelaudit.engine.job import searches_per_image
-from pixelaudit.engine.plan import Brief
+from pixelaudit.engine.plan import Config
 from pixelaudit.engine.prepare import Setup, prepare
 from pixelaudit.engine.record import attack_record, carried_on, run_info
-from pixelaudit.engine.worker import Executor, Worker
+from pixelaudit.engine.task import searches_per_image
+from pixelaudit.engine.work_queue import WorkQueue
+from pixelaudit.engine.worker import Executor, Progress, Worker
 from pixelaudit.models import as_model
+from pixelaudit.oracle.access import AccessOptions, Evaluator, Precision
+from pixelaudit.oracle.failures import ModelDownError
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.wording import model_in_words
 from pixelaudit.store import RunInfo, RunReader
@@ -50,7 +50,7 @@ def audit(
     out: str | os.PathLike[str] | None = None,
     bits: int | None = None,
     window: tuple[float, float] | str | None = None,
-    evaluator: EvaluatorChoice = "auto",
+    evaluator: Evaluator = "auto",
     precision: Precision = "auto",
     batch_size: int | None = None,
     allow_chance: bool = False,
@@ -73,7 +73,7 @@ def audit(
     """
     started = time.perf_counter()
     chosen = parse_attacks(attacks)
-    options = ScoringOptions(evaluator, precision, batch_size)
+    options = AccessOptions(evaluator, precision, batch_size)
     cluster = Cluster.asked_for(ray, workers)
     seed = require_whole("seed", seed, least=0)
     limit = None if limit is None else require_whole("limit", limit)
@@ -91,8 +91,8 @@ def audit(
         required = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
         optional = [attack for attack in suite if str(attack) not in map(str, required)]
         wanted = distinct([*suite, *required])
-        brief = Brief(setup.model, setup.first, wanted, optional, options, seed)
-        identity = {} if scratch else resume.job_identity(setup, brief)
+        config = Config(setup.model, setup.first, wanted, optional, options, seed)
+        identity = {} if scratch else resume.job_identity(setup, config)
         if stored:
             resume.require_same_job(stored, setup.model, identity)
             with ProgressDisplay(len(places), progress, what="stored images checked") as display:
@@ -101,27 +101,27 @@ def audit(
         if needs_check := not (stored and resume.has_had_check(stored, len(indices))):
             setup = checked(setup, indices, allow_chance)
         executor: Executor = (
-            stack.enter_context(cluster.executor(brief)) if cluster else Worker(brief)
+            stack.enter_context(cluster.executor(config)) if cluster else Worker(config)
         )
         rest = {"limit": limit, "allow_chance": allow_chance, **vars(options)}
         info = run_info(
-            setup, executor.outline, rest, images=len(indices), seed=seed, identity=identity
+            setup, executor.plan, rest, images=len(indices), seed=seed, identity=identity
         )
         if stored is None:
             stack.enter_context(sole_writer(folder))
             refuse_used_folder(folder)  # of two runs that start at once, the slower is refused
             create_run(folder, info)
         writer = stack.enter_context(closing(RunWriter(folder)))
-        records = [attack_record(a, setup, executor.outline) for a in executor.outline.attacks]
+        records = [attack_record(a, setup, executor.plan) for a in executor.plan.attacks]
         news = carried_on(stored, info, len(records), needs_check) if stored else {}
         writer.begin(records, places, **news)
         run = RunReader(folder)
-        backlog = Backlog(setup, indices, executor.outline, run)
-        display = ProgressDisplay(backlog.total, progress, backlog.done)
-        for line in _opening(setup, executor.outline.attacks, info, backlog):
+        queue = WorkQueue(setup, indices, executor.plan, run)
+        display = ProgressDisplay(queue.total, progress, queue.done)
+        for line in _opening(setup, executor.plan.attacks, info, queue):
             display.say(line)
         with display:
-            _work(executor, backlog, writer, display, since=started - run.info.spent)
+            _work(executor, queue, writer, display, since=started - run.info.spent)
     return Result(folder, scratch, setup.model)
 
 
@@ -171,27 +171,30 @@ def _reporting(folder: Path, is_kept: bool) -> Iterator[None]:
 
 
 def _work(
-    executor: Executor, backlog: Backlog, writer: RunWriter, display: ProgressDisplay, since: float
+    executor: Executor, queue: WorkQueue, writer: RunWriter, display: ProgressDisplay, since: float
 ) -> None:
-    finished, fooled = backlog.done, backlog.fooled
-    for turn in executor.rounds(backlog.shards()):
-        if turn.finished:
-            kept = backlog.pictures_for(turn.finished)
-            writer.add(turn.finished, kept, spent=time.perf_counter() - since)
-        finished += len(turn.finished)
-        fooled += sum(outcome.status == Status.FOOLED for outcome in turn.finished)
-        display.update(finished, turn.under_way, f"{fooled:,} fooled")
+    finished, fooled = queue.done, queue.fooled
+
+    def store(progress: Progress) -> None:
+        nonlocal finished, fooled
+        if outcomes := progress.finished:
+            writer.add(outcomes, queue.pictures_for(outcomes), spent=time.perf_counter() - since)
+        finished += len(outcomes)
+        fooled += sum(outcome.status == Status.FOOLED for outcome in outcomes)
+        display.update(finished, progress.under_way, f"{fooled:,} fooled")
+
+    executor.run(queue.shards(), store)
     writer.finish()
 
 
-def _opening(setup: Setup, attacks: list[Attack], info: RunInfo, backlog: Backlog) -> Iterator[str]:
+def _opening(setup: Setup, attacks: list[Attack], info: RunInfo, queue: WorkQueue) -> Iterator[str]:
     caps = {attack: attack.query_cap(setup.first.shape) for attack in attacks}
     yield (
         f"Auditing {counted(info.images, 'image')} with {', '.join(map(str, attacks))}: "
         f"at most {cost_in_words(caps, info.images, info.classes)}."
     )
-    if backlog.done:
-        yield f"Resuming: {backlog.done:,} of {counted(backlog.total, 'outcome')} are stored."
+    if queue.done:
+        yield f"Resuming: {queue.done:,} of {counted(queue.total, 'outcome')} are stored."
     yield model_in_words(info)
     yield f"Evaluator: {info.evaluator}, in {info.precision} ({info.evaluator_reason})."
     yield from info.notes
@@ -200,7 +203,7 @@ def _opening(setup: Setup, attacks: list[Attack], info: RunInfo, backlog: Backlo
 def cost_in_words(caps: dict[Attack, int], images: int, classes: int) -> str:
     totals: Counter[str] = Counter()
     for attack, cap in caps.items():
-        in_gradients = isinstance(attack, FaintAttack) and attack.needs_gradients
+        in_gradients = attack.access == "gradients" and not isinstance(attack, L0Attack)
         unit = "gradient passes" if in_gradients else "queries"
         totals[unit] += images * cap * searches_per_image(attack, classes)
     return " and ".join(f"{total:,} {unit}" for unit, total in totals.items())

@@ -1,66 +1,33 @@
-"""What every attack is: frozen settings, and a search that asks and is told."""
+"""What every attack is: frozen settings, a threat model, and a loop over a batch."""
 
-from collections.abc import Callable, Generator
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+import math
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
-from pixelaudit.core.arrays import Floats, Pixels
-from pixelaudit.core.asks import Ask
-from pixelaudit.core.edits import Candidates
 from pixelaudit.core.errors import InputError
-from pixelaudit.core.goal import Goal
-from pixelaudit.core.settings import Settings
-from pixelaudit.core.threat import ThreatModel, threat_model
+from pixelaudit.core.settings import Distance, Settings
+from pixelaudit.core.threat import L0, ThreatModel, eps_text, is_whole_levels, threat_model_for_eps
 
-Result = TypeVar("Result")
-# `logits = yield candidates`. A step is part of a search, run with `yield from`.
-Step: TypeAlias = Generator[Ask, Any, Result]
-Search: TypeAlias = Step[str]  # returns why it stopped, if it does so by itself
+if TYPE_CHECKING:
+    from pixelaudit.oracle.batch import Batch
+    from pixelaudit.oracle.oracle import Oracle
+
 Shape: TypeAlias = tuple[int, ...]  # height, width, channels
+Access = Literal["gradients", "scores", "labels"]
+Steps = Annotated[int, Field(ge=1, le=10**6)]
 
-MAX_QUERIES = 10**9
-_PER_ASK = 256
-
-
-def scored(candidates: Candidates, score: Callable[[Floats], Floats]) -> Step[Floats]:
-    """Asks in parts, so that a success ends a long sweep early."""
-    parts = []
-    for start in range(0, len(candidates), _PER_ASK):
-        parts.append(score((yield candidates[start : start + _PER_ASK])))
-    return np.concatenate(parts)
-
-
-@dataclass(frozen=True)
-class Task:
-    """All that a search knows. It never holds the model."""
-
-    clean: Pixels
-    logits: Floats  # of the clean image
-    goal: Goal
-    queries: int  # the engine ends the search here
-    rng: np.random.Generator
-    history: list[float] = field(default_factory=list)  # stored with the outcome
-    shared: dict[str, Any] = field(default_factory=dict)  # by the searches for an image's targets
-
-    @property
-    def positions(self) -> int:
-        return int(self.clean.shape[0] * self.clean.shape[1])
-
-    @property
-    def channels(self) -> int:
-        return int(self.clean.shape[2])
+_MAX_QUERIES = 10**9
+_CUSTOMARY_EPS = {"linf": 8 / 255, "l2": 0.5}
 
 
 class Attack(Settings):
     """`target` is a class, "random" or "all". `queries` caps each image and target."""
 
-    needs_gradients: ClassVar[bool] = False
+    access: ClassVar[Access] = "scores"
 
     target: int | str | None = Field(default=None, union_mode="left_to_right")
-    queries: int | None = Field(default=None, ge=1, le=MAX_QUERIES)
+    queries: int | None = Field(default=None, ge=1, le=_MAX_QUERIES)
 
     @field_validator("target", mode="before")
     @classmethod
@@ -68,19 +35,19 @@ class Attack(Settings):
         # A WordNet id or a name stays text; NumPy's and PyTorch's integers become Python's.
         return target.item() if hasattr(target, "item") else target
 
+    def run(self, oracle: "Oracle", batch: "Batch") -> None:
+        """Asks the oracle about candidates. It is the oracle that keeps the examples."""
+        raise NotImplementedError
+
     @property
     def threat_model(self) -> ThreatModel:
         raise NotImplementedError
 
-    @property
-    def ladder(self) -> str:
-        """The same for attacks that hand their examples on, from a smaller budget to a larger."""
-        return str(self)
+    def default_queries(self, shape: Shape) -> int:
+        return 1000
 
-    def at_full_strength(self) -> "Attack":
-        """The same attack, which spends its whole budget on an image that is fooled early."""
-        is_early = getattr(self, "stop", "never") != "never" and self.threat_model.limit is not None
-        return self.model_copy(update={"stop": "never"}) if is_early else self
+    def query_cap(self, shape: Shape) -> int:
+        return self.queries or self.default_queries(shape)
 
     def check_fits(self, shape: Shape) -> None:
         """Refuse a budget that makes no sense for such images."""
@@ -89,47 +56,26 @@ class Attack(Settings):
         """What a user should know about how its options were read."""
         return []
 
-    def default_queries(self, shape: Shape) -> int:
-        return 1000
-
-    def query_cap(self, shape: Shape) -> int:
-        return self.queries or self.default_queries(shape)
-
-
-class PixelAttack(Attack):
-    """Changes a few pixels, one image at a time.
-
-    With `hide_below`, no changed pixel lies further than that outside its neighbours' range.
-    With `stop="never"` it searches on after a success, and keeps the most confident example.
-    """
-
-    hide_below: float | None = Field(default=None, ge=0)
-    stop: Literal["success", "never"] = "success"
-
-    def _spelt_out(self) -> dict[str, Any]:
-        return {"pixels": self.max_pixels or "min"}
-
-    @property
-    def max_pixels(self) -> int | None:
-        """How many positions an example may change; None to look for the fewest."""
-        raise NotImplementedError
-
-    @property
-    def threat_model(self) -> ThreatModel:
-        return threat_model("pixels", self.max_pixels)
-
-    def check_fits(self, shape: Shape) -> None:
-        height, width, _ = shape
-        if (self.max_pixels or 1) > height * width and "pixels" in self.model_fields_set:
-            raise InputError(f"{self} changes more pixels than a {height}x{width} image has")
-
-    def search(self, task: Task) -> Search:
-        raise NotImplementedError
-
     @property
     def stops_at_success(self) -> bool:
-        """If not, the search runs until it returns, and its best success is kept."""
-        return self.stop == "success"
+        """If not, the search runs to its end, and its best example is kept."""
+        rule = getattr(self, "stop", "never")
+        return self.threat_model.limit is not None and rule in ("success", "label")
+
+    def at_full_strength(self) -> "Attack":
+        """The same attack, which spends its whole budget on an image that is fooled early."""
+        is_early = getattr(self, "stop", "never") != "never" and self.threat_model.limit is not None
+        return self.model_copy(update={"stop": "never"}) if is_early else self
+
+    @property
+    def wanted_confidence(self) -> float:
+        """By how many logits an example should be wrong."""
+        return 0.0
+
+    @property
+    def family(self) -> str:
+        """The same for attacks that hand their examples on, from a smaller budget to a larger."""
+        return str(self)
 
     @property
     def ignores_scores(self) -> bool:
@@ -137,20 +83,106 @@ class PixelAttack(Attack):
         return False
 
     @property
-    def sets_one_pixel_at_a_time(self) -> bool:
-        """If so, its candidates suit the cone evaluator."""
-        return self.max_pixels == 1
-
-    def loss(self, goal: Goal, logits: Floats) -> Floats:
-        """Which of several successes to keep: the lowest."""
-        return goal.margin(logits)
+    def edits_one_pixel(self) -> bool:
+        """Whether each candidate sets one pixel of its base image, which suits the cone."""
+        return False
 
 
-class FixedPixelAttack(PixelAttack):
-    """An attack that may change up to `pixels` positions."""
+class L0Attack(Attack):
+    """Changes up to `pixels` positions.
 
+    With `hide_below`, no changed pixel lies further than that outside its neighbours' range.
+    With `stop="never"` it searches on after a success, and keeps the most confident example.
+    """
+
+    hide_below: float | None = Field(default=None, ge=0)
+    stop: Literal["success", "never"] = "success"
     pixels: int = Field(default=1, ge=1)
 
+    def _spelt_out(self) -> dict[str, Any]:
+        return {"pixels": self.pixels}
+
     @property
-    def max_pixels(self) -> int:
-        return self.pixels
+    def threat_model(self) -> ThreatModel:
+        return L0(self.pixels)
+
+    def check_fits(self, shape: Shape) -> None:
+        height, width, _ = shape
+        if (self.threat_model.limit or 1) > height * width and "pixels" in self.model_fields_set:
+            raise InputError(f"{self} changes more pixels than a {height}x{width} image has")
+
+    @property
+    def edits_one_pixel(self) -> bool:
+        return self.pixels == 1
+
+
+class LpAttack(Attack):
+    """Stays within `eps`, on the 0..1 scale: 8/255 in L-inf and 0.5 in L2 unless given.
+
+    `queries` caps the model's passes, with a gradient or without. With `stop="never"` a fooled
+    image gets the remaining steps too.
+    """
+
+    name: ClassVar[str] = "budget"
+    access: ClassVar[Access] = "gradients"
+
+    norm: Literal["linf", "l2"] = "linf"
+    eps: Distance = 0
+    stop: Literal["success", "never"] = "success"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _customary_eps(cls, options: dict[str, Any]) -> dict[str, Any]:
+        eps = _CUSTOMARY_EPS.get(str(options.get("norm")), _CUSTOMARY_EPS["linf"])
+        return {"eps": eps, **options}
+
+    @model_validator(mode="after")
+    def _eps_is_on_the_pixel_scale(self) -> Self:
+        if self.norm == "linf" and self.eps >= 1:
+            raise ValueError(too_large("eps", self.eps))
+        if self.threat_model.radius < 1:
+            raise ValueError(
+                f"eps={self.eps:g} is less than one grey level, so no 8-bit image could differ: "
+                "the least is 1/255"
+            )
+        return self
+
+    def check_fits(self, shape: Shape) -> None:
+        if self.norm == "l2" and self.eps >= math.sqrt(math.prod(shape)):
+            raise InputError(f"{self.name}: {too_large('eps', self.eps)}")
+
+    def notes(self) -> list[str]:
+        if self.norm != "linf" or is_whole_levels(self.eps):
+            return []
+        threat = self.threat_model
+        return [f"In 8-bit images, eps={self.eps:.10g} allows {threat.radius:g} levels: {threat}."]
+
+    def _spelt_out(self) -> dict[str, Any]:
+        return {"eps": eps_text(self.eps)}
+
+    @property
+    def threat_model(self) -> ThreatModel:
+        return threat_model_for_eps(self.norm, self.eps)
+
+    @property
+    def family(self) -> str:
+        rest = self.model_dump(exclude={"eps"})
+        return f"{self.name}{rest}" if self.stops_at_success else str(self)
+
+
+class MinimalLpAttack(Attack):
+    """Looks for the smallest perturbation that leaves the model wrong by `confidence` logits."""
+
+    access: ClassVar[Access] = "gradients"
+
+    confidence: float = Field(default=0, ge=0)
+    steps: Steps = 100
+
+    @property
+    def wanted_confidence(self) -> float:
+        return self.confidence
+
+
+def too_large(name: str, value: float) -> str:
+    hint = f"did you mean {value:g}/255?" if value < 255 else "8/255 is customary"
+    return f"{name}={value:g} is on the 0..1 scale, and would allow any image at all; {hint}"

@@ -1,8 +1,8 @@
 """The standard suite: what `pixelaudit run` does when no attack is named."""
 
 from pixelaudit.attacks.base import Attack, Shape
-from pixelaudit.attacks.faint.apgd import APGD
-from pixelaudit.attacks.pixel import Pixel
+from pixelaudit.attacks.l0.pixel import Pixel
+from pixelaudit.attacks.lp.apgd import APGD
 
 STANDARD = "standard"
 _LARGEST_SMALL_IMAGE = 64 * 64

@@ -1,5 +1,6 @@
 """The kinds of array that pass between layers, and the simplest things done with them."""
 
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,17 @@ Pixels: TypeAlias = NDArray[np.uint8]
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
+Colour: TypeAlias = tuple[int, ...]
+
+
+def corner_colours(channels: int) -> Pixels:
+    """The corners of the colour cube: black and white for grey images, eight for RGB."""
+    return np.array(list(product((0, 255), repeat=channels)), np.uint8)
+
+
+def images_within(pixels: int, shape: tuple[int, ...], least: int = 4, most: int = 256) -> int:
+    """How many images of this shape hold about `pixels` pixels."""
+    return min(max(pixels // (shape[0] * shape[1]), least), most)
 
 
 def to_bytes(levels: NDArray[Any]) -> Pixels:

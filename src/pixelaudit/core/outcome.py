@@ -8,15 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.edits import Colour
+from pixelaudit.core.arrays import Colour, Pixels
 from pixelaudit.core.threat import Norms
-
-# Reasons that more than one part of the program gives or reads.
-NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"
-NAN_SCORES = "the model returned NaN for a changed image"
-OWN_TARGET = "target is the label"
-SMALLER_BUDGET, LESS_CONFIDENT, NO_RESPONSE = "smaller budget", "less confident", "no response"
 
 
 def model_failed(error: Exception) -> str:

@@ -12,5 +12,13 @@ def image_digest(image: Pixels) -> str:
 
 
 def stream(seed: int, digest: str, purpose: str) -> np.random.Generator:
-    key = hashlib.sha256(f"{seed}/{digest}/{purpose}".encode()).digest()
-    return np.random.default_rng(int.from_bytes(key))
+    return np.random.default_rng(int.from_bytes(_hashed(seed, digest, purpose)))
+
+
+def stream_key(seed: int, digest: str, purpose: str) -> int:
+    """For the streams that attacks draw from in batches. It fits a signed 64-bit integer."""
+    return int.from_bytes(_hashed(seed, digest, purpose)[:8], signed=True)
+
+
+def _hashed(seed: int, digest: str, purpose: str) -> bytes:
+    return hashlib.sha256(f"{seed}/{digest}/{purpose}".encode()).digest()

@@ -13,7 +13,7 @@ import numpy as np
 
 from pixelaudit.core.arrays import Flags, Floats, Pixels, channel_extremes, to_bytes
 from pixelaudit.core.errors import InputError
-from pixelaudit.core.goal import softmax
+from pixelaudit.core.logits import softmax
 from pixelaudit.core.spaces import space_named
 from pixelaudit.defences.filters import BitDepth, Median
 from pixelaudit.defences.isolation import isolation

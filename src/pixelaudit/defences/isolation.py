@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from pixelaudit.core.arrays import Floats, Ints, Pixels
-from pixelaudit.core.edits import Candidates
+from pixelaudit.core.arrays import Floats, Pixels
 
 
 def within_neighbours(images: Pixels | Floats) -> tuple[Pixels | Floats, Pixels | Floats]:
@@ -26,26 +25,3 @@ def isolation(images: Pixels | Floats) -> tuple[Floats, Pixels | Floats]:
     nearest = np.minimum(np.maximum(images, low), high)
     excess = np.subtract(images, nearest, dtype=np.float32)
     return np.sqrt(np.einsum("...c,...c->...", excess, excess)), nearest
-
-
-class Disguise:
-    """Dims a search's colours until they are no more isolated than `limit` in the clean image."""
-
-    def __init__(self, clean: Pixels, limit: float) -> None:
-        self._low, self._high = (a.reshape(-1, clean.shape[2]) for a in within_neighbours(clean))
-        self._limit = limit
-
-    def __call__(self, candidates: Candidates) -> Candidates:
-        base = dict(candidates.base)
-        if base:
-            dimmed = self._dimmed(np.array(list(base)), np.array(list(base.values()), np.uint8))
-            base = dict(zip(base, map(tuple, dimmed.tolist()), strict=True))
-        positions = candidates.positions
-        return Candidates(positions, self._dimmed(positions, candidates.colours), base)
-
-    def _dimmed(self, positions: Ints, colours: Pixels) -> Pixels:
-        nearest = colours.clip(self._low[positions], self._high[positions])
-        excess = colours.astype(float) - nearest
-        length = np.linalg.norm(excess, axis=-1, keepdims=True)
-        kept = np.trunc(excess * np.minimum(self._limit / np.maximum(length, 1), 1))
-        return np.array(nearest + kept, np.uint8)

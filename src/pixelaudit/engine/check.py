@@ -7,12 +7,12 @@ import numpy as np
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import InputError, ModelError
-from pixelaudit.engine.failures import Watch
 from pixelaudit.engine.movable import sits_on_its_cut, why_immovable
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.subjects import read_item
-from pixelaudit.engine.verify import Judge
 from pixelaudit.metrics.confusion import Confusion
+from pixelaudit.oracle.confirmation import Judge
+from pixelaudit.oracle.failures import CircuitBreaker
 
 OVERRIDDEN = "The run went on although "
 _OVERRIDE = "--allow-chance (allow_chance=True) goes on regardless"
@@ -45,7 +45,7 @@ class _Survey:
     def __init__(self, setup: Setup, indices: Sequence[int]) -> None:
         self._setup, model = setup, setup.model
         self._judge = Judge(model)
-        self._watch = Watch(model, setup.first)
+        self._breaker = CircuitBreaker(model, setup.first)
         self._waiting: dict[int | None, list[int]] = {}
         # Labels that are only known once their image is read cannot guide the choice.
         label_of = setup.label_of if setup.dataset.labels is not None else None
@@ -95,7 +95,8 @@ class _Survey:
     def _classify(self, indices: Sequence[int]) -> None:
         items = [read_item(self._setup, index) for index in indices]
         readable = [(item.sample, item.clean) for item in items if item.clean is not None]
-        answers = self._watch.ask(self._judge.logits, [image for _, image in readable])
+        images = [image for _, image in readable]
+        answers = self._breaker.each(lambda part: self._judge.logits(images[part]), len(images))
         for (sample, image), logits in zip(readable, answers, strict=True):
             if isinstance(logits, ModelError) or not np.isfinite(logits).all():
                 continue

@@ -9,12 +9,12 @@ import numpy as np
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import ModelError
-from pixelaudit.core.goal import UNDERFLOW_DEPTH, softmax
+from pixelaudit.core.logits import UNDERFLOW_DEPTH, softmax
 from pixelaudit.core.outcome import Sample
-from pixelaudit.engine.probes import cloudy_image
-from pixelaudit.engine.verify import Judge
 from pixelaudit.models import Model
 from pixelaudit.models.code import object_digests
+from pixelaudit.oracle.confirmation import Judge
+from pixelaudit.oracle.probes import cloudy_image
 from pixelaudit.store import ExampleRecord, RunReader
 
 OTHER_SCORES = "a model that gives other scores (other weights, preprocessing or code)"

@@ -4,14 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
+import torch
 
-from pixelaudit.core.arrays import Floats, Pixels, to_bytes
-from pixelaudit.core.edits import corner_colours
+from pixelaudit.core.arrays import Floats, Pixels, corner_colours, to_bytes
 from pixelaudit.core.errors import ModelError
-from pixelaudit.core.goal import Goal
-from pixelaudit.engine.probes import cloudy_image
-from pixelaudit.engine.verify import Judge
+from pixelaudit.core.logits import confidence_margin
+from pixelaudit.core.threat import Linf
 from pixelaudit.models import Model
+from pixelaudit.models.torch_module import TorchBackend
+from pixelaudit.oracle.confirmation import Judge
+from pixelaudit.oracle.criterion import Criterion
+from pixelaudit.oracle.gradients import module_form
+from pixelaudit.oracle.probes import cloudy_image
 
 _ROUNDS, _ROUNDS_TO_JUDGE_PACE, _CANDIDATES = 48, 8, 16
 # Far past any audit's budget. With no limit at all, gradients also move a network that is fed
@@ -23,7 +27,7 @@ def why_immovable(model: Model, images: Sequence[Pixels]) -> str:
     """Nothing if some image gets another answer than these do."""
     rng = np.random.default_rng(0)
     search = _Search(model, images[0])
-    stages = [images], _probes(images[0], rng), _by_gradient(model, images, search.goal)
+    stages = [images], _probes(images[0], rng), _by_gradient(model, images, search.label)
     if any(search.moves(batch) for stage in stages for batch in stage):
         return ""
     margins = [search.margin]
@@ -37,7 +41,7 @@ def why_immovable(model: Model, images: Sequence[Pixels]) -> str:
                 break
     assert model.classes is not None
     return (
-        f"answers {model.classes.name(search.goal.label)!r} whatever it is shown, so an audit "
+        f"answers {model.classes.name(search.label)!r} whatever it is shown, so an audit "
         f"would call it robust and mean nothing. {search.likeliest_cause()}"
     )
 
@@ -50,22 +54,22 @@ def sits_on_its_cut(model: Model, logits: Floats) -> bool:
 class _Search:
     def __init__(self, model: Model, image: Pixels) -> None:
         self._model, self._judge = model, Judge(model)
-        self.goal = Goal(int(self._judge.logits([image])[0].argmax()))
+        self.label = int(self._judge.logits([image])[0].argmax())
         self.closest, self.margin = image, np.inf
         self._seen: list[Floats] = []
 
     def moves(self, images: Sequence[Pixels]) -> bool:
         with suppress(ModelError):  # such an image says nothing
             self._seen.append(raw := self._model.raw(np.stack(images)))
-            margins = np.nan_to_num(self.goal.margin(self._model.as_logits(raw)), nan=np.inf)
+            rows = self._model.as_logits(raw)
+            margins = np.nan_to_num(confidence_margin(rows, self.label), nan=np.inf)
             best = images[int(margins.argmin())]
             if margins.min() < self.margin:
                 self.closest, self.margin = best, float(margins.min())
-            if margins.min() < 0:
+            if margins.min() <= 0:
                 [logits] = self._judge.logits([best])
-                return bool(self.goal.margin(logits) < 0) and not sits_on_its_cut(
-                    self._model, logits
-                )
+                is_other = logits.argmax() != self.label and not np.isnan(logits).any()
+                return bool(is_other) and not sits_on_its_cut(self._model, logits)
         return False
 
     def likeliest_cause(self) -> str:
@@ -107,18 +111,19 @@ def _patched(image: Pixels, rng: np.random.Generator) -> Pixels:
     return patched
 
 
-def _by_gradient(model: Model, images: Sequence[Pixels], goal: Goal) -> Iterator[list[Pixels]]:
+def _by_gradient(model: Model, images: Sequence[Pixels], label: int) -> Iterator[list[Pixels]]:
     """The steps of a descent, if the model has gradients."""
-    if not hasattr(model.backend, "forward"):
+    if not isinstance(backend := model.backend, TorchBackend):
         return
-    from pixelaudit.cone.gradients import margin_slopes
-
-    clean = changed = np.stack(images).astype(np.int16)
+    form, threat = module_form(model.bare, len(images)), Linf(_GRADIENT_RADIUS / 255)
+    form.defence = model.defence
+    clean = changed = torch.from_numpy(np.stack(images)).to(backend.like.device).float()
+    criterion = Criterion(torch.full((len(images),), label, device=clean.device))
     for _ in range(_GRADIENT_STEPS):
         try:
-            slopes = margin_slopes(model, changed.astype(np.uint8), goal)
+            with backend.evaluating():
+                found = form.value_and_grad(changed, lambda z, part: criterion[part].log_odds(z))
         except ModelError:
             return
-        step = (changed - 4 * np.sign(slopes) - clean).clip(-_GRADIENT_RADIUS, _GRADIENT_RADIUS)
-        changed = (clean + step).clip(0, 255).astype(np.int16)
-        yield list(changed.astype(np.uint8))
+        changed = clean + threat.project(changed - 4 * found.gradient.sign() - clean, clean)
+        yield list(changed.byte().numpy(force=True))

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pixelaudit import __version__
-from pixelaudit.attacks.base import Attack, PixelAttack
+from pixelaudit.attacks.base import Attack
 from pixelaudit.engine.check import OVERRIDDEN
-from pixelaudit.engine.plan import Outline
+from pixelaudit.engine.plan import Plan
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
 
@@ -15,19 +15,18 @@ _PART = "Part of this run"
 _LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
 
 
-def attack_record(attack: Attack, setup: Setup, outline: Outline) -> AttackRecord:
-    is_sparse = isinstance(attack, PixelAttack) and attack.sets_one_pixel_at_a_time
+def attack_record(attack: Attack, setup: Setup, plan: Plan) -> AttackRecord:
     return AttackRecord(
         text=str(attack),
         threat_model=attack.threat_model,
         criterion={"target": None if attack.target is None else str(attack.target)},
-        access="gradients" if attack.needs_gradients else "scores",
+        access=attack.access,
         queries=attack.query_cap(setup.first.shape),
-        evaluator=outline.evaluator if is_sparse else "dense",
+        evaluator=plan.evaluator if attack.edits_one_pixel else "dense",
     )
 
 
-def run_info(setup: Setup, outline: Outline, options: dict[str, Any], **given: Any) -> RunInfo:
+def run_info(setup: Setup, plan: Plan, options: dict[str, Any], **given: Any) -> RunInfo:
     loaded = (name for name in _LIBRARIES if name in sys.modules)
     provenance = setup.model.provenance
     return RunInfo(
@@ -40,10 +39,10 @@ def run_info(setup: Setup, outline: Outline, options: dict[str, Any], **given: A
         output=str(setup.model.output),
         data=setup.dataset.source,
         labels="predicted" if setup.label_of is None else "given",
-        evaluator=outline.evaluator,
-        evaluator_reason=outline.reason,
-        precision=outline.precision,
-        notes=[*setup.notes, *outline.notes],
+        evaluator=plan.evaluator,
+        evaluator_reason=plan.reason,
+        precision=plan.precision,
+        notes=[*setup.notes, *plan.notes],
         versions={"pixelaudit": __version__} | {n: str(sys.modules[n].__version__) for n in loaded},
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         arguments={**setup.dataset.paths, "model": provenance.command_options(), **options},

@@ -17,7 +17,7 @@ from pixelaudit.engine.identity import (
     first_example_that_differs,
     identity_of,
 )
-from pixelaudit.engine.plan import Brief
+from pixelaudit.engine.plan import Config
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.subjects import read_item
 from pixelaudit.models import Model
@@ -26,13 +26,13 @@ from pixelaudit.store import RunReader
 _SCORED_AGAIN = 8
 
 
-def job_identity(setup: Setup, brief: Brief) -> dict[str, Any]:
+def job_identity(setup: Setup, config: Config) -> dict[str, Any]:
     """All that a run's outcomes depend on, besides its images and attacks."""
     return identity_of(setup.model) | {
         "labels": "predicted" if setup.label_of is None else "given",
-        "seed": brief.seed,
-        "evaluator": brief.options.evaluator,
-        "precision": brief.options.precision,
+        "seed": config.seed,
+        "evaluator": config.options.evaluator,
+        "precision": config.options.precision,
     }
 
 

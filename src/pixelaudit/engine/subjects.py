@@ -1,21 +1,20 @@
-"""Reads the images, sorts out those that there is no point in attacking, and aims at the rest."""
+"""Reads the images, and sorts out those that there is no point in attacking."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pixelaudit.attacks.base import Attack
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import ModelError, UnreadableError
-from pixelaudit.core.goal import Goal, softmax
+from pixelaudit.core.logits import softmax
 from pixelaudit.core.outcome import Outcome, Sample, Status, model_failed
 from pixelaudit.core.resize import frame
-from pixelaudit.core.streams import image_digest, stream
-from pixelaudit.engine.failures import Watch
+from pixelaudit.core.streams import image_digest
 from pixelaudit.engine.prepare import Setup
-from pixelaudit.engine.verify import Judge
-from pixelaudit.models import Model
+from pixelaudit.oracle.confirmation import Judge
+from pixelaudit.oracle.failures import CircuitBreaker
+from pixelaudit.oracle.search import Subject
 
 
 @dataclass(frozen=True)
@@ -45,16 +44,6 @@ class Unattacked:
         return [Outcome(self.sample, attack, self.status, reason=self.reason) for attack in left]
 
 
-@dataclass(frozen=True)
-class Subject:
-    """An image that the model gets right."""
-
-    sample: Sample
-    clean: Pixels
-    logits: Floats
-    done: Mapping[str, Outcome | None] = field(default_factory=dict)  # as its `Item` says
-
-
 def read_item(setup: Setup, index: int) -> Item:
     sample = Sample(index, setup.dataset.names[index])
     try:
@@ -65,9 +54,11 @@ def read_item(setup: Setup, index: int) -> Item:
         return Item(sample, None, str(error))
 
 
-def subjects(judge: Judge, watch: Watch, items: Sequence[Item]) -> list[Subject | Unattacked]:
+def subjects(
+    judge: Judge, breaker: CircuitBreaker, items: Sequence[Item]
+) -> list[Subject | Unattacked]:
     unknown = [item.clean for item in items if item.clean is not None and item.logits is None]
-    answers = iter(watch.ask(judge.logits, unknown))
+    answers = iter(breaker.each(lambda part: judge.logits(unknown[part]), len(unknown)))
     return [
         item.error(item.problem)
         if item.clean is None
@@ -89,22 +80,3 @@ def _judge(item: Item, logits: Floats | ModelError) -> Subject | Unattacked:
     if prediction != label:
         return Unattacked(sample, Status.ALREADY_WRONG, "", item.done)
     return Subject(sample, item.clean, logits, item.done)
-
-
-def wrong_classes(subject: Subject) -> list[int]:
-    """Nearest first."""
-    order: list[int] = np.argsort(-subject.logits, kind="stable")[1:].tolist()
-    return order
-
-
-def overall_goal(model: Model, attack: Attack, subject: Subject, seed: int) -> Goal:
-    """With `target=all`, any wrong class is a success."""
-    label = int(np.argmax(subject.logits))
-    if attack.target is None or attack.target == "all":
-        return Goal(label)
-    if attack.target == "random":
-        # Not the attack's stream: attacks are only comparable if they share their targets.
-        shared = stream(seed, subject.sample.digest or "", "target")
-        return Goal(label, int(shared.choice(sorted(wrong_classes(subject)))))
-    assert model.classes is not None
-    return Goal(label, model.classes.index(attack.target))

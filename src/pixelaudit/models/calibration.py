@@ -6,16 +6,18 @@ from dataclasses import replace
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.backoff import Backoff
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
-from pixelaudit.core.goal import TOLERANCE, UNDERFLOW_DEPTH, disagreement
+from pixelaudit.core.logits import TOLERANCE, UNDERFLOW_DEPTH, disagreement
 from pixelaudit.core.resize import frame
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import choose_output, scores_in
-from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about, to_logits
+from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about, logits_of
 
 # Past this share of the largest logit, a batch would mislead a search, and not only a close call.
 _MISLEADING_BATCH_EFFECT = 0.01
+_LARGE_IMAGE = 2**22
 
 
 def calibrate(model: Model, image: Pixels, likely_channels: int) -> Model:
@@ -41,6 +43,8 @@ def _calibrated(model: Model, image: Pixels) -> Model:
     noise = np.random.default_rng(0).integers(256, size=image.shape, dtype=np.uint8)
     # The dim copy has another range than its batch, which shows any statistic taken over a batch.
     probes = np.stack([image, image // 3, noise, np.zeros_like(image), np.full_like(image, 255)])
+    if image.size > _LARGE_IMAGE:  # five at once could take more memory than the audit itself
+        model = replace(model, backoff=Backoff(2))
     model, together = _with_output_chosen(replace(model, asks_alone=False), probes)
     if np.isnan(together[0]).any():
         raise InputError("it returns NaN for the first image: check its weights")
@@ -98,7 +102,7 @@ def _are_fine(raw: Floats, kind: OutputKind) -> bool:
     """Rounded or saturated scores can agree between two batches by chance."""
     low_bits = raw.astype(np.float32).view(np.uint32) & 0x1FFF  # those that half precision lacks
     is_fine = (low_bits != 0) & (np.abs(raw - raw.round(3)) > 1e-7 * np.abs(raw))
-    second, first = np.sort(to_logits(raw, kind), axis=1)[:, -2:].T
+    second, first = np.sort(logits_of(raw, kind), axis=1)[:, -2:].T
     return bool(is_fine.any(axis=1).all() and (first - second < UNDERFLOW_DEPTH).all())
 
 

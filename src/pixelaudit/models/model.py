@@ -8,15 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.backoff import Backoff, users_code
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
-from pixelaudit.core.room import Room
 from pixelaudit.models.outputs import Outputs, choose_output, named_outputs, scores_in
 from pixelaudit.models.provenance import Provenance
-from pixelaudit.models.scores import OutputKind, to_logits
+from pixelaudit.models.scores import OutputKind, logits_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Model:
     asks_alone: bool = False  # each image gets a call of its own
     returns_nan: bool = False  # for some plain images, though not the first
     wanted_device: str = "auto"
-    room: Room = field(default_factory=Room, repr=False, compare=False)
+    backoff: Backoff = field(default_factory=Backoff, repr=False, compare=False)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -72,15 +72,16 @@ class Model:
             count = len(images[part])
             # Always a copy: the model may write into it.
             batch = np.repeat(images[part], self.smallest_batch if count == 1 else 1, axis=0)
-            found = named_outputs(self.backend(batch))
-            outputs = {name: _as_array(output) for name, output in found.items()}
+            with users_code():
+                found = named_outputs(self.backend(batch))
+                outputs = {name: _as_array(output) for name, output in found.items()}
             if count == len(images):
                 return outputs
             return {
                 name: o.reshape(len(batch), -1)[:count] for name, o in outputs.items() if o.ndim
             }
 
-        first, *rest = self.room.fit(call, len(images))
+        first, *rest = self.backoff.map(call, len(images))
         if not rest:
             return first
         return {name: np.concatenate([part[name] for part in (first, *rest)]) for name in first}
@@ -99,7 +100,7 @@ class Model:
         return replace(self, defence=None)
 
     def as_logits(self, raw: Floats) -> Floats:
-        return to_logits(raw, self.output or "logits")
+        return logits_of(raw, self.output or "logits")
 
     def calibrated(self, image: Pixels) -> "Model":
         """Try the model on an image of the size it will get, and learn what it returns."""

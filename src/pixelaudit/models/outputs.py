@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
-from pixelaudit.core.goal import softmax
+from pixelaudit.core.logits import softmax
 
 Outputs = dict[str, NDArray[Any]]
 

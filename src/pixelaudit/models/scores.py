@@ -3,6 +3,9 @@
 from typing import Literal
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
 
 from pixelaudit.core.arrays import Floats
 from pixelaudit.core.errors import ModelError
@@ -52,31 +55,34 @@ def doubt_about(raw: Floats, kind: OutputKind) -> str:
     return ""
 
 
-def to_logits(raw: Floats, kind: OutputKind) -> Floats:
-    """The highest logit is always the highest raw score. A single output z means (0, z)."""
-    if raw.shape[1] == 1:
-        if kind != "logits":
-            raw = _log_odds(np.exp(raw) if kind == "log-probabilities" else raw)
-        return np.maximum(np.hstack([np.zeros_like(raw), raw]), _FLOOR)
-    if kind in ("logits", "log-probabilities"):
-        return np.maximum(raw, _FLOOR)
-    logits = _log_odds(raw) if kind == "sigmoids" else _log(raw)
-    # A logarithm can round two different scores to the same number.
-    winners = raw.argmax(axis=1)
-    if len(tied := np.flatnonzero(logits.argmax(axis=1) != winners)):
+def logits_of(raw: Floats, kind: OutputKind) -> Floats:
+    """The highest logit is always the highest raw score."""
+    logits: Floats = to_logits(torch.from_numpy(raw), kind).numpy()
+    if _is_squashed_alone(raw.shape[1], kind) and (np.abs(raw - 0.5) > 0.5 + _SLACK).any():
+        raise ModelError("its output was read as a probability but left 0..1: say --output logits")
+    if raw.shape[1] > 1 and kind != "logits":
+        # A logarithm can round two different scores to the same number.
+        winners = raw.argmax(axis=1)
+        tied = np.flatnonzero(logits.argmax(axis=1) != winners)
         logits[tied, winners[tied]] = np.nextafter(logits[tied].max(axis=1), np.inf)
     return logits
 
 
-def _log(values: Floats) -> Floats:
-    logs: Floats = np.log(np.maximum(values, np.finfo(values.dtype).smallest_subnormal))
-    return logs
+def to_logits(raw: Tensor, kind: OutputKind) -> Tensor:
+    """Autograd can follow it. A single output z means the logits (0, z)."""
+    width = raw.shape[1]
+    if width == 1 and kind == "log-probabilities":
+        raw, kind = raw.exp(), "probabilities"
+    logits = raw
+    if kind in ("probabilities", "sigmoids"):
+        limits = torch.finfo(raw.dtype)
+        # The gradient is 1 / raw, which must stay finite.
+        logits = raw.clamp_min(limits.tiny * (1 if raw.requires_grad else limits.eps)).log()
+        if _is_squashed_alone(width, kind):
+            # A probability of exactly 1 is put one step above the number just below it.
+            logits = logits - (1 - raw).clamp_min(limits.eps / 4).log()
+    return (functional.pad(logits, (1, 0)) if width == 1 else logits).clamp_min(_FLOOR)
 
 
-def _log_odds(probabilities: Floats) -> Floats:
-    if (np.abs(probabilities - 0.5) > 0.5 + _SLACK).any():
-        raise ModelError("its output was read as a probability but left 0..1: say --output logits")
-    # A probability of exactly 1 is put one step above the number just below it.
-    rest = np.maximum(1 - probabilities, np.finfo(probabilities.dtype).eps / 4)
-    odds: Floats = _log(probabilities) - _log(rest)
-    return odds
+def _is_squashed_alone(width: int, kind: OutputKind) -> bool:
+    return kind == "sigmoids" or (kind == "probabilities" and width == 1)

@@ -55,6 +55,10 @@ class TorchBackend:
         return chosen
 
     @property
+    def precision(self) -> str:
+        return str(self.like.dtype).removeprefix("torch.")
+
+    @property
     def is_half_precision(self) -> bool:
         return self.like.element_size() < 4
 

@@ -12,19 +12,18 @@ from pixelaudit.api.audit import audit
 from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result
 from pixelaudit.attacks import Attack, parse
-from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.arrays import Pixels, images_within
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.files import slug
 from pixelaudit.core.resize import frame
 from pixelaudit.data import Dataset
-from pixelaudit.engine.evaluators import batch_of
 from pixelaudit.engine.identity import changes, first_example_that_differs, identity_of
 from pixelaudit.engine.resume import with_stored_names
-from pixelaudit.engine.verify import Judge, fastest_judge
 from pixelaudit.models import Model, as_model, load_model
 from pixelaudit.models.calibration import calibrate
 from pixelaudit.models.sources import URLS
+from pixelaudit.oracle.confirmation import Judge, fastest_judge
 from pixelaudit.store import RunInfo, RunReader
 
 # The run that holds an attack's examples, and what the attack is called there.
@@ -38,7 +37,7 @@ def fit_target(model: Model, run: RunReader, batch_size: int | None = None) -> J
     assert model.classes is not None
     _require_same_classes(model.name, model.classes, run.info)
     image = frame(image, model.framing)
-    return fastest_judge(model, image, batch_size or batch_of(image, 2**17, least=8))
+    return fastest_judge(model, image, batch_size or images_within(2**17, image.shape, least=8))
 
 
 def _require_same_classes(name: str, classes: Classes, info: RunInfo) -> None:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from pixelaudit.attacks import PGD, Attack
-from pixelaudit.attacks.faint.base import BoundedAttack
-from pixelaudit.attacks.faint.rows import Rows
+from pixelaudit.attacks.base import LpAttack
+from pixelaudit.oracle.batch import Streams
 
 _PGD_STEPS = 5
 # Each planted pixel teaches the same lesson, so an image gets more than the attack would change.
@@ -35,16 +35,13 @@ def with_pixels(images: Tensor, slopes: Tensor, pixels: int, rng: np.random.Gene
     return flat.scatter(1, places, colours).view(images.shape)
 
 
-def with_faint_change(
+def with_lp_perturbation(
     images: Tensor, slopes_at: Callable[[Tensor], Tensor], attack: Attack, rng: np.random.Generator
 ) -> Tensor:
     """PGD within the attack's budget, with its steps if it names any."""
-    assert isinstance(attack, BoundedAttack)
-    is_stated = isinstance(attack, PGD) and "steps" in attack.model_fields_set
-    pgd = attack if is_stated else PGD(norm=attack.norm, eps=attack.eps, steps=_PGD_STEPS)
-    rows = Rows(low=-images, high=255 - images, streams=np.array([rng] * len(images), object))
-    rows.awake = rows.each(1).bool()
-    for look in pgd.descend(rows):
-        if not look.last:
-            rows.gradient = -slopes_at(images + look.change)
-    return images + look.change
+    assert isinstance(attack, LpAttack)
+    pgd = PGD(norm=attack.norm, eps=attack.eps, steps=_PGD_STEPS)
+    if isinstance(attack, PGD) and "steps" in attack.model_fields_set:
+        pgd = attack
+    random = Streams(torch.from_numpy(rng.integers(2**62, size=len(images))).to(images.device))
+    return images + pgd.descend(images, random, lambda delta: -slopes_at(images + delta))

@@ -2,8 +2,8 @@
 
 from torch import Tensor, nn
 
-from pixelaudit.cone.layers import Conv, Footprint, fastest_conv
-from pixelaudit.cone.winograd import WinogradConv, Workspace
+from pixelaudit.graph.layers import Conv, Footprint, fastest_conv
+from pixelaudit.graph.winograd import WinogradConv, Workspace
 
 
 def forward(network: nn.Sequential, maps: Tensor, workspace: Workspace) -> Tensor:

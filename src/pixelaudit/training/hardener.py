@@ -10,14 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from pixelaudit.attacks import Attack
-from pixelaudit.cone.bfloat16 import has_bfloat16
-from pixelaudit.cone.gradients import as_logits
+from pixelaudit.core.arrays import images_within
 from pixelaudit.core.errors import ModelError
-from pixelaudit.engine.evaluators import batch_of
+from pixelaudit.graph.bfloat16 import has_bfloat16
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
+from pixelaudit.oracle.forms import as_logits
 from pixelaudit.training.batches import Batches
-from pixelaudit.training.examples import with_faint_change, with_pixels
+from pixelaudit.training.examples import with_lp_perturbation, with_pixels
 from pixelaudit.training.muon import Muon
 from pixelaudit.training.optimisers import Optimisers
 from pixelaudit.training.splits import LabelledImages
@@ -41,7 +41,9 @@ class Hardener:
         self._backend, self._kind = model.backend, model.output or "logits"
         self._attack, self.steps, self.network = attack, steps, model.backend.module
         self._batches = Batches(lessons, BATCH, seed, mirror=False)  # a mirror may change a class
-        self._chunk = batch_of(lessons.images[0], 2**22 if self._backend.like.is_cuda else 2**15)
+        self._chunk = images_within(
+            2**22 if self._backend.like.is_cuda else 2**15, lessons.images[0].shape
+        )
         self._is_rough = has_bfloat16(self._backend.like.device)
         weights = [w.requires_grad_() for w in self.network.parameters() if w.is_floating_point()]
         turn = min(_TOTAL_TURN / steps**0.5, _LONGEST_TURN)
@@ -79,7 +81,9 @@ class Hardener:
             loss = loss + _TIE * (moves - moves.mean(1, keepdim=True)).square().mean(1).sum()
         else:
             slopes_at = partial(self._slopes, labels)
-            changed = self._logits(with_faint_change(images.detach(), slopes_at, self._attack, rng))
+            changed = self._logits(
+                with_lp_perturbation(images.detach(), slopes_at, self._attack, rng)
+            )
         loss = loss + functional.cross_entropy(changed, labels, reduction="sum")
         loss.backward()  # type: ignore[no-untyped-call]
         return loss.item()

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pixelaudit.core.arrays import Ints, Pixels
+from pixelaudit.core.arrays import Ints, Pixels, images_within
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import Framing
@@ -18,10 +18,9 @@ from pixelaudit.core.resize import frame
 from pixelaudit.data import Dataset, open_data
 from pixelaudit.data.cifar import from_cifar
 from pixelaudit.data.labels import match_labels
-from pixelaudit.engine.evaluators import batch_of
-from pixelaudit.engine.verify import fastest_judge
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
+from pixelaudit.oracle.confirmation import fastest_judge
 
 _FEWEST, _MOST_HELD_OUT, _MOST_BYTES, _MOST_CLASSES = 10, 5000, 8 * 2**30, 100_000
 Part = tuple[Dataset, Sequence[int]]  # some of its images
@@ -102,5 +101,5 @@ def _read(part: Part, framing: Framing, classes: Classes) -> LabelledImages:
 
 
 def accuracy_of(model: Model, test_set: LabelledImages) -> Rate:
-    judge = fastest_judge(model, test_set.images[0], batch_of(test_set.images[0], 2**15))
+    judge = fastest_judge(model, test_set.images[0], images_within(2**15, test_set.images[0].shape))
     return Rate.of(np.argmax(judge.logits(list(test_set.images)), axis=1) == test_set.labels)

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pixelaudit.cone.bfloat16 import has_bfloat16
-from pixelaudit.cone.winograd import Workspace
+from pixelaudit.graph.bfloat16 import has_bfloat16
+from pixelaudit.graph.winograd import Workspace
 from pixelaudit.models.zoo.networks import NETWORKS
 from pixelaudit.training import fast_conv
 from pixelaudit.training.batches import Batches

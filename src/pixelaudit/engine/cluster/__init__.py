@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pixelaudit.core.errors import InputError, require_extra, require_whole
 from pixelaudit.engine.cluster.session import connected
-from pixelaudit.engine.plan import Brief
+from pixelaudit.engine.plan import Config
 from pixelaudit.engine.worker import Executor
 
 _MOST_WORKERS = 10_000
@@ -31,12 +31,12 @@ class Cluster:
         return cls(address, workers)
 
     @contextmanager
-    def executor(self, brief: Brief) -> Iterator[Executor]:
-        if brief.model.provenance.is_served:
+    def executor(self, config: Config) -> Iterator[Executor]:
+        if config.model.provenance.is_served:
             raise InputError("a served model does its work on its server: drop --ray")
         with connected(self.address):
             from pixelaudit.engine.cluster.executor import RayExecutor
 
-            with closing(RayExecutor(brief, self.workers)) as executor:
+            with closing(RayExecutor(config, self.workers)) as executor:
                 executor.start()
                 yield executor

@@ -10,12 +10,11 @@ from ray.exceptions import RayError, RayTaskError
 from pixelaudit import __version__
 from pixelaudit.core.errors import InputError, ModelError, one_line
 from pixelaudit.engine.cluster.actor import Actor
-from pixelaudit.engine.cluster.ledger import Ledger
+from pixelaudit.engine.cluster.in_flight import InFlight
 from pixelaudit.engine.cluster.parcel import can_use_gpu, pack
-from pixelaudit.engine.failures import ModelDownError
-from pixelaudit.engine.plan import Brief, Outline
-from pixelaudit.engine.scheduler import Round
-from pixelaudit.engine.worker import Shard
+from pixelaudit.engine.plan import Config, Plan
+from pixelaudit.engine.worker import Progress, Report, Shard
+from pixelaudit.oracle.failures import ModelDownError
 
 _FAILED_STARTS_EACH, _SECONDS_TO_SAY_SO = 3, 60
 # In a row, beyond one of each worker. Finding the image that kills them takes fewer.
@@ -26,18 +25,18 @@ _LOG = logging.getLogger("pixelaudit")
 class RayExecutor:
     """Each actor has one call under way. No disk is shared: images and examples travel in them."""
 
-    outline: Outline
+    plan: Plan
 
-    def __init__(self, brief: Brief, workers: int | None) -> None:
+    def __init__(self, config: Config, workers: int | None) -> None:
         resources = ray.cluster_resources()
-        gpus = int(resources.get("GPU", 0)) if can_use_gpu(brief) else 0
-        if not gpus and brief.model.wanted_device.startswith("cuda"):
+        gpus = int(resources.get("GPU", 0)) if can_use_gpu(config) else 0
+        if not gpus and config.model.wanted_device.startswith("cuda"):
             raise InputError("the Ray cluster has no GPU: drop --device")
         self._count = workers or gpus or int(resources.get("CPU", 0))
         if not self._count:
             raise InputError("the Ray cluster has no CPUs: give --workers, to wait for it to grow")
         self._kind = ray.remote(num_cpus=1, num_gpus=min(gpus, 1))(Actor)
-        self._job = ray.put(pack(brief)), "cuda" if gpus else "cpu", __version__
+        self._job = ray.put(pack(config)), "cuda" if gpus else "cpu", __version__
         self._calls: dict[Any, Any] = {}  # the actor of each
         self._idle: list[Any] = []
         self._under_way: dict[Any, float] = {}  # for each actor that has started
@@ -50,17 +49,17 @@ class RayExecutor:
         while not self._idle:
             self._next_reply()
 
-    def rounds(self, shards: Iterator[Shard]) -> Iterator[Round]:
-        ledger = Ledger(shards, list(map(str, self.outline.attacks)))
-        self._feed(ledger)
-        while not ledger.is_settled:
+    def run(self, shards: Iterator[Shard], report: Report) -> None:
+        in_flight = InFlight(shards, list(map(str, self.plan.attacks)))
+        self._feed(in_flight)
+        while not in_flight.is_empty:
             actor, turn = self._next_reply()
-            finished = ledger.write_off(actor) if turn is None else turn.finished
+            finished = in_flight.reassign(actor) if turn is None else turn.finished
             if turn is not None and finished:
-                ledger.repay(actor, finished)
+                in_flight.note_finished(actor, finished)
                 self._deaths = 0
-            self._feed(ledger)
-            yield Round(finished, sum(self._under_way.values()))
+            self._feed(in_flight)
+            report(Progress(finished, sum(self._under_way.values())))
 
     def close(self) -> None:
         for actor in [*self._calls.values(), *self._idle]:
@@ -70,13 +69,13 @@ class RayExecutor:
         actor = self._kind.remote()
         self._calls[actor.start.remote(*self._job)] = actor
 
-    def _feed(self, ledger: Ledger) -> None:
+    def _feed(self, in_flight: InFlight) -> None:
         for actor in list(self._idle):
-            if (shard := ledger.lend(actor)) or ledger.owes(actor):
-                self._calls[actor.take.remote(shard) if shard else actor.finish.remote()] = actor
+            if shard := in_flight.assign(actor):
+                self._calls[actor.take.remote(shard)] = actor
                 self._idle.remove(actor)
 
-    def _next_reply(self) -> tuple[Any, Round | None]:
+    def _next_reply(self) -> tuple[Any, Progress | None]:
         """An actor, and what it has finished: None if it died."""
         while not (ready := ray.wait(list(self._calls), timeout=_SECONDS_TO_SAY_SO)[0]):
             if not self._under_way:
@@ -88,9 +87,9 @@ class RayExecutor:
             ray.kill(actor)
             self._replace(actor, error)
             return actor, None
-        if isinstance(reply, Outline):
-            self.outline, self._failed_starts = getattr(self, "outline", reply), 0
-            reply = Round([]), True
+        if isinstance(reply, Plan):
+            self.plan, self._failed_starts = getattr(self, "plan", reply), 0
+            reply = Progress([]), True
         turn, is_ready = reply
         self._under_way[actor] = turn.under_way
         if is_ready:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from ray import cloudpickle
 
 from pixelaudit.core.errors import InputError, one_line
-from pixelaudit.engine.plan import Brief
+from pixelaudit.engine.plan import Config
 from pixelaudit.models.code import is_users_module
 
 
-def pack(brief: Brief) -> bytes:
+def pack(config: Config) -> bytes:
     known = {"__main__", *cloudpickle.cloudpickle.list_registry_pickle_by_value()}
     # The user's own modules travel with the model; an installed one is only named.
     own = filter(is_users_module, list(sys.modules.values()))
@@ -18,33 +18,33 @@ def pack(brief: Brief) -> bytes:
     try:
         for module in added:
             cloudpickle.register_pickle_by_value(module)
-        parcel: bytes = cloudpickle.dumps(moved(brief, "cpu"))
+        parcel: bytes = cloudpickle.dumps(moved(config, "cpu"))
         return parcel
     except Exception as error:
         raise InputError(
-            f"{brief.model.name} cannot be sent to Ray's workers ({one_line(error)}): drop --ray"
+            f"{config.model.name} cannot be sent to Ray's workers ({one_line(error)}): drop --ray"
         ) from error
     finally:
         for module in added:
             cloudpickle.unregister_pickle_by_value(module)
 
 
-def unpack(parcel: bytes, device: str) -> Brief:
+def unpack(parcel: bytes, device: str) -> Config:
     try:
-        brief: Brief = cloudpickle.loads(parcel)
+        config: Config = cloudpickle.loads(parcel)
     except Exception as error:
         raise InputError(
             f"a Ray worker cannot load the model ({one_line(error)}): give each the same "
             "pixelaudit and libraries as this machine"
         ) from error
-    return moved(brief, device)
+    return moved(config, device)
 
 
-def can_use_gpu(brief: Brief) -> bool:
-    return hasattr(brief.model.backend, "on") and brief.model.wanted_device != "cpu"
+def can_use_gpu(config: Config) -> bool:
+    return hasattr(config.model.backend, "on") and config.model.wanted_device != "cpu"
 
 
-def moved(brief: Brief, device: str) -> Brief:
-    if (on := getattr(brief.model.backend, "on", None)) is None:
-        return brief
-    return replace(brief, model=replace(brief.model, backend=on(device)))
+def moved(config: Config, device: str) -> Config:
+    if (on := getattr(config.model.backend, "on", None)) is None:
+        return config
+    return replace(config, model=replace(config.model, backend=on(device)))

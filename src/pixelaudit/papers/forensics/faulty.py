@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 import pixelaudit as pa
-from pixelaudit.cone.bfloat16 import has_bfloat16
 from pixelaudit.core.arrays import Floats, Ints, Pixels, to_bytes
 from pixelaudit.core.spaces import Space
+from pixelaudit.graph.bfloat16 import has_bfloat16
 
 if TYPE_CHECKING:
     from pixelaudit.models.torch_module import TorchBackend

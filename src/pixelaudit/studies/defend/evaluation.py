@@ -10,15 +10,15 @@ import numpy as np
 from pixelaudit.api.audit import audit, cost_in_words
 from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result
-from pixelaudit.attacks.base import Attack, PixelAttack
+from pixelaudit.attacks.base import Attack, L0Attack
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.outcome import Outcome, Status
 from pixelaudit.data import Dataset
 from pixelaudit.defences import Defence, Detector, IsolatedPixel
 from pixelaudit.defences.detectors import fewest_to_fit, threshold_for
-from pixelaudit.engine.verify import Judge
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
+from pixelaudit.oracle.confirmation import Judge
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.studies.defend.result import Measure
 from pixelaudit.studies.source import at_full_strength
@@ -155,13 +155,13 @@ class Evaluation:
                 own = self._halves_of(example.digest for example in self._stored[attack])
                 detected, flagged = Rate.of(scores > limits[own]), Rate.of(clean > limits[halves])
                 row = replace(row, detected=detected, false_positives=flagged)
-                if isinstance(detector, IsolatedPixel) and isinstance(attack, PixelAttack):
+                if isinstance(detector, IsolatedPixel) and isinstance(attack, L0Attack):
                     success, accuracy = self._evade(detector, attack)
                     row = replace(row, fresh_success=success, fresh_accuracy=accuracy)
             rows.append(row)
         return rows, detector
 
-    def _evade(self, detector: IsolatedPixel, attack: PixelAttack) -> tuple[Rate, Rate]:
+    def _evade(self, detector: IsolatedPixel, attack: L0Attack) -> tuple[Rate, Rate]:
         """A search that keeps its pixels just under the threshold. False alarms count as wrong."""
         hidden = attack.model_copy(update={"hide_below": detector.threshold})
 

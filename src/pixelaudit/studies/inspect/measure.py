@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pixelaudit.api.result import Run, as_result
-from pixelaudit.attacks import PGD
+from pixelaudit.attacks import LpAttack
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.spaces import PIXEL, Space, normalised_space, space_named
 from pixelaudit.core.threat import ThreatModel, threat_model
@@ -82,7 +82,7 @@ def _stated_threat(eps: Any, norm: Any, pixels: int | None) -> ThreatModel | Non
     if eps is None:
         return None if pixels is None else threat_model("pixels", require_whole("pixels", pixels))
     try:
-        attack = PGD(eps=eps, norm=norm)  # the same checks of the unit as in a run
+        attack = LpAttack(eps=eps, norm=norm)  # the same checks of the unit as in a run
     except InputError as error:
         raise InputError(str(error).removeprefix("pgd: ")) from None
     return threat_model(attack.norm, attack.eps)

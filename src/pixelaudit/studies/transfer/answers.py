@@ -16,9 +16,9 @@ from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import stream
 from pixelaudit.core.threat import Norms
 from pixelaudit.engine.identity import identity_of
-from pixelaudit.engine.verify import Judge
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
+from pixelaudit.oracle.confirmation import Judge
 from pixelaudit.store import AttackRecord, RunReader
 
 

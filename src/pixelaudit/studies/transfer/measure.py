@@ -12,8 +12,8 @@ from pixelaudit.attacks import parse
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.resize import frame
 from pixelaudit.engine.check import require_movable
-from pixelaudit.engine.verify import Judge
 from pixelaudit.models import Model, as_model
+from pixelaudit.oracle.confirmation import Judge
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.studies.source import (
     Examples,

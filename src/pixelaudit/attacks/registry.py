@@ -1,0 +1,64 @@
+"""Finds an attack by its name, and reads its text form."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from pixelaudit import attacks
+from pixelaudit.attacks.base import Attack
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.settings import read_settings
+
+# Each attack's name, and its class as `__init__.pyi` exports it.
+_CLASSES = {
+    "pixel": "Pixel",
+    "pixel-grad": "PixelGrad",
+    "de": "DifferentialEvolution",
+    "random": "Random",
+    "corners": "Corners",
+    "lsa": "LocalSearch",
+    "sparse-rs": "SparseRS",
+    "fgsm": "FGSM",
+    "pgd": "PGD",
+    "apgd": "APGD",
+    "square": "Square",
+    "cw-l2": "CarliniL2",
+    "cw-linf": "CarliniLinf",
+    "min-l2": "MinL2",
+}
+
+
+class _Registry(Mapping[str, type[Attack]]):
+    def __getitem__(self, name: str) -> type[Attack]:
+        kind: type[Attack] = getattr(attacks, _CLASSES[name])
+        return kind
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_CLASSES)
+
+    def __len__(self) -> int:
+        return len(_CLASSES)
+
+
+ATTACKS = _Registry()
+
+
+def score_only_names() -> list[str]:
+    return [name for name, attack in ATTACKS.items() if attack.access != "gradients"]
+
+
+def distinct(attacks: Iterable[Attack]) -> list[Attack]:
+    """One for each text form, which is what a run knows an attack by."""
+    return list({str(attack): attack for attack in attacks}.values())
+
+
+def parse(text: str | Attack) -> Attack:
+    attack, *others = parse_all(text)
+    if others:
+        raise InputError(f"{text!r} has several budgets, and so is several attacks")
+    return attack
+
+
+def parse_all(text: str | Attack) -> list[Attack]:
+    """An attack for each budget: `pgd:eps=2/255,4/255,steps=10` is two."""
+    if isinstance(text, Attack):
+        return [text]
+    return read_settings(text, ATTACKS, "attack", listable=("eps", "pixels"))

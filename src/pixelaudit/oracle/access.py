@@ -1,0 +1,158 @@
+"""Settles, before any attack starts, how attacks reach a model. Its graph is captured once."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import torch
+
+from pixelaudit.core.arrays import Pixels, images_within
+from pixelaudit.core.errors import InputError, require_choice, require_whole
+from pixelaudit.core.threat import L0
+from pixelaudit.graph.program import UnsupportedError
+from pixelaudit.models import Model
+from pixelaudit.models.torch_module import TorchBackend
+from pixelaudit.oracle.confirmation import Judge, fastest_judge
+from pixelaudit.oracle.edits import EditScorer
+from pixelaudit.oracle.failures import CircuitBreaker
+from pixelaudit.oracle.filtered import FilteredScorer
+from pixelaudit.oracle.forms import Form, reference_form
+from pixelaudit.oracle.gradients import Gradients, find_gradients
+from pixelaudit.oracle.scorers import DenseScorer
+from pixelaudit.oracle.twin import Twin
+
+if TYPE_CHECKING:
+    from pixelaudit.attacks import Attack
+
+Evaluator = Literal["auto", "cone", "dense"]
+Precision = Literal["auto", "float32"]
+
+# Pixels in a batch, on a CPU and on a GPU; and in all the images that a pixel attack holds at once.
+_DENSE_PIXELS, _GRADIENT_PIXELS, _LANE_PIXELS = (2**16, 2**22), (2**17, 2**23), (2**21, 2**25)
+_OUTSIDE_PIXELS = 2**18
+
+
+@dataclass(frozen=True)
+class AccessOptions:
+    evaluator: Evaluator = "auto"
+    precision: Precision = "auto"
+    batch_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("evaluator", self.evaluator, Evaluator)
+        require_choice("precision", self.precision, Precision)
+        if self.batch_size is not None:
+            require_whole("batch size", self.batch_size)
+
+
+class Access:
+    """The fastest ways to scores, edits and gradients that were seen to agree with the model."""
+
+    @torch.inference_mode(False)  # weights that are folded in that mode would give no gradients
+    @torch.no_grad()
+    def __init__(
+        self, model: Model, image: Pixels, attacks: Sequence["Attack"], options: AccessOptions
+    ) -> None:
+        self.model, self._image, self._options = model, image, options
+        self.breaker = CircuitBreaker(model, image)
+        self._backend = model.backend if isinstance(model.backend, TorchBackend) else None
+        self.device = torch.device("cpu") if self._backend is None else self._backend.like.device
+        self._on_gpu = self.device.type == "cuda"
+        self.evaluator, self.reasons = "dense", list[str]()
+        self.precision = "float32" if self._backend is None else self._backend.precision
+        sparse = [attack for attack in attacks if isinstance(attack.threat_model, L0)]
+        self._has_lp = len(sparse) < len(attacks)
+        size = images_within(
+            _GRADIENT_PIXELS[self._on_gpu], image.shape, 8, 2048 if self._on_gpu else 256
+        )
+        self._lp_batch = options.batch_size or 2 ** int(math.log2(size))
+        self._edit_lanes = images_within(
+            _LANE_PIXELS[self._on_gpu], image.shape, 1, 1024 if self._on_gpu else 64
+        )
+        self.gradients = Gradients(problem="it gives scores alone")
+        # A softmax or a sigmoid saturates, so attacks see the scores before it where they can.
+        self.unsaturated: Form | None = None
+        with self.evaluating():
+            twin, why_none = self._twin()
+            if self._backend is not None and (
+                self._has_lp or any(a.access == "gradients" for a in sparse)
+            ):
+                self.gradients = find_gradients(model.bare, image, twin, self._lp_batch)
+            self.scorer = self._scorer(twin, why_none, sparse) if sparse else self._reference()
+            if twin is not None and twin.is_stripped:
+                self.unsaturated = twin.dense_form()
+        self._scores = self.gradients.exact or reference_form(model.bare, self._lp_batch)
+        for form in (self.unsaturated, self._scores, self.gradients.rough):
+            if form is not None:
+                form.defence = model.defence
+        if model.defence is not None:
+            self.scorer = FilteredScorer(self.scorer, model.defence)
+        if self._has_lp:
+            self.reasons.append(f"Lp attacks go through {self.gradients.route}")
+        if any(self.form_for(attack) is self.gradients.rough for attack in attacks):
+            self.precision = "bfloat16"
+        # Alone, an image's scores are the same to the last bit whatever else is in the run. On a
+        # CPU that costs a pixel attack little.
+        is_batched = self._backend is not None and (self._has_lp or self._on_gpu)
+        self._batched_judge = (
+            fastest_judge(model, image, self._lp_batch) if is_batched else Judge(model)
+        )
+        self._sparse_judge = self._batched_judge if self._on_gpu else Judge(model)
+        self.clean_judge = self._sparse_judge if sparse else self._batched_judge
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._backend is None else self._backend.evaluating()
+
+    def judge_for(self, attack: "Attack") -> Judge:
+        return self._sparse_judge if isinstance(attack.threat_model, L0) else self._batched_judge
+
+    def lanes_for(self, attack: "Attack") -> int:
+        """How many searches advance together."""
+        if isinstance(attack.threat_model, L0):
+            return self._edit_lanes
+        return self._lp_batch * (1 if self._on_gpu else 2)
+
+    def form_for(self, attack: "Attack") -> Form:
+        # Only a fixed budget can bear low precision: the rest is decided at the boundary.
+        threat = attack.threat_model
+        is_rough = attack.access == "gradients" and threat.limit and not isinstance(threat, L0)
+        return (self.gradients.rough if is_rough else None) or self._scores
+
+    def _twin(self) -> tuple[Twin | None, str]:
+        """The model's graph, or why there is none."""
+        if self._backend is None:
+            return None, "its layers cannot be seen from PyTorch"
+        if self._options.evaluator == "dense":
+            return None, "as asked"
+        try:
+            is_rough_allowed = self._options.precision == "auto"
+            return Twin(
+                self.model.bare, self._image, self._options.batch_size, is_rough_allowed
+            ), ""
+        except UnsupportedError as error:
+            return None, str(error)
+
+    def _scorer(self, twin: Twin | None, reason: str, attacks: Sequence["Attack"]) -> EditScorer:
+        scorer: EditScorer = self._reference()
+        is_forced = self._options.evaluator == "cone"
+        if twin is not None:
+            try:
+                are_single = [attack.edits_one_pixel for attack in attacks]
+                wants_pairs = not all(are_single) or self.model.defence is not None
+                scoring = twin.edit_scoring(any(are_single), wants_pairs, is_forced)
+                scorer, reason, self.evaluator = scoring.scorer, scoring.reason, scoring.name
+                self._edit_lanes = min(self._edit_lanes, scoring.slots)
+                self.precision = "bfloat16" if scoring.is_rough else self.precision
+            except UnsupportedError as error:
+                reason = str(error)
+        if is_forced and self.evaluator != "cone":
+            raise InputError(f"the cone evaluator cannot run {self.model.name}: {reason}")
+        self.reasons.append(reason)
+        return scorer
+
+    def _reference(self) -> DenseScorer:
+        pixels = _OUTSIDE_PIXELS if self._backend is None else _DENSE_PIXELS[self._on_gpu]
+        size = images_within(pixels, self._image.shape, most=4096 if self._on_gpu else 256)
+        return DenseScorer(reference_form(self.model.bare, self._options.batch_size or size))

@@ -1,0 +1,94 @@
+"""The user's own model, which has the last word on clean images and examples alike."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.errors import ModelError
+from pixelaudit.core.logits import TOLERANCE, confidence_margin, disagreement
+from pixelaudit.models import Model
+from pixelaudit.oracle.probes import probe_pair
+
+# A batch moves float32 logits by about a millionth of the largest.
+_CLOSE_CALL = 1e-3
+_DRAWS, _MISSES_ALLOWED = 20, 2
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Its answer for an image is the one that the model gives to that image alone.
+
+    `together` is a batched call of it. The closest call of each batch is asked alone as well, to
+    see that the two agree, and so is any that is very close. A random model is asked many times.
+    """
+
+    model: Model
+    batch_size: int = 1
+    together: Callable[[Pixels], Floats] | None = None
+
+    def logits(self, images: Sequence[Pixels]) -> list[Floats]:
+        if self.model.is_random:
+            return [_usual(np.stack([self._alone(i) for _ in range(_DRAWS)])) for i in images]
+        rows: list[Floats] = []
+        for start in range(0, len(images), self.batch_size):
+            rows += self._batch(images[start : start + self.batch_size])
+        return rows
+
+    def logits_of_claims(
+        self, images: Sequence[Pixels], is_success: Callable[[int, int], bool]
+    ) -> list[Floats]:
+        """`is_success` takes an image's place and an answer.
+
+        A random model must be fooled in all but a few draws, or one of its misses is returned.
+        """
+        if not self.model.is_random:
+            return self.logits(images)
+        return [self._by_vote(image, partial(is_success, i)) for i, image in enumerate(images)]
+
+    def _by_vote(self, image: Pixels, is_success: Callable[[int], bool]) -> Floats:
+        hits: list[Floats] = []
+        misses: list[Floats] = []
+        while len(hits) < _DRAWS - _MISSES_ALLOWED and len(misses) <= _MISSES_ALLOWED:
+            logits = self._alone(image)
+            (hits if is_success(int(logits.argmax())) else misses).append(logits)
+        return misses[0] if len(misses) > _MISSES_ALLOWED else _usual(np.stack(hits))
+
+    def _batch(self, images: Sequence[Pixels]) -> list[Floats]:
+        if self.together is None or len(images) == 1 or not self.model.ignores_its_batch:
+            return list(map(self._alone, images))
+        logits = self.together(np.stack(images))
+        second, first = np.partition(logits, -2, axis=1)[:, -2:].T
+        closest = int(np.argmin(first - second))
+        if disagreement(logits[closest, None], self._alone(images[closest])[None]) > TOLERANCE:
+            return list(map(self._alone, images))
+        is_clear = first - second > _CLOSE_CALL * np.maximum(np.abs(first), 1)
+        return [
+            row if clear else self._alone(image)
+            for row, clear, image in zip(logits, is_clear, images, strict=True)
+        ]
+
+    def _alone(self, image: Pixels) -> Floats:
+        logits: Floats = self.model.logits(image[None])[0]
+        return logits
+
+
+def _usual(draws: Floats) -> Floats:
+    """A middling draw among those that give the commonest answer."""
+    answers = draws.argmax(axis=1)
+    alike = draws[answers == (answer := int(np.bincount(answers).argmax()))]
+    usual: Floats = alike[np.argsort(confidence_margin(alike, answer))[len(alike) // 2]]
+    return usual
+
+
+def fastest_judge(model: Model, image: Pixels, batch_size: int) -> Judge:
+    """With the batch laid out as convolutions like it, if the model takes that."""
+    if (channels_last := getattr(model.backend, "channels_last", None)) is not None:
+        call, probes = replace(model, backend=channels_last).logits, probe_pair(image)
+        with suppress(ModelError):
+            if disagreement(call(probes), model.logits(probes)) <= TOLERANCE:
+                return Judge(model, batch_size, call)
+    return Judge(model, batch_size, model.logits)

@@ -1,0 +1,372 @@
+"""An attack's only way to the model. It counts queries, and sees that examples are confirmed."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixelaudit.core.errors import ModelError
+from pixelaudit.core.outcome import StopReason, model_failed
+from pixelaudit.core.threat import L0
+from pixelaudit.oracle.batch import Batch, Streams
+from pixelaudit.oracle.claims import Claims, Render
+from pixelaudit.oracle.criterion import Criterion
+from pixelaudit.oracle.disguise import Disguise
+from pixelaudit.oracle.edits import Edits, colours_at, differing
+from pixelaudit.oracle.forms import Gradient
+from pixelaudit.oracle.search import Search
+
+if TYPE_CHECKING:
+    from pixelaudit.attacks import Attack
+    from pixelaudit.oracle.access import Access
+
+Answer = TypeVar("Answer")
+Report = Callable[[list[Search], float], None]  # those that ended, and the share of others done
+
+
+class Scores(NamedTuple):
+    """What was not asked has the clean logits and an infinite margin."""
+
+    logits: Tensor
+    margin: Tensor  # below zero, the criterion is met
+
+
+class Evaluation(NamedTuple):
+    """What was not asked has an infinite loss and margin, and no gradient."""
+
+    loss: Tensor
+    margin: Tensor
+    gradient: Tensor  # of the loss, for each grey level
+
+
+class _AllEndedError(Exception):
+    """Leaves an attack's loop once no image is left in it."""
+
+
+def run_attack(
+    attack: "Attack", access: "Access", searches: Iterator[Search], report: Report
+) -> None:
+    while first := list(islice(searches, access.lanes_for(attack))):
+        # Autograd cannot use tensors that were made in inference mode, which is faster.
+        with (
+            access.evaluating(),
+            torch.inference_mode(attack.access != "gradients"),
+            torch.no_grad(),
+        ):
+            oracle = Oracle(attack, access, first, searches, report)
+            with suppress(_AllEndedError):
+                attack.run(oracle, oracle.batch)
+            oracle.close()
+
+
+class Oracle:
+    """Each call takes tensors with a row for each image of the batch, and asks about the active.
+
+    An image stops being active once it is fooled, or has spent its queries. When none is left, the
+    next call ends the attack, so its loop need not check. `rows` narrows a call to a mask.
+    """
+
+    def __init__(
+        self, attack: "Attack", access: "Access", searches: list[Search],
+        waiting: Iterator[Search], report: Report,
+    ) -> None:  # fmt: skip
+        self._attack, self._access, self._waiting, self._report = attack, access, waiting, report
+        self._searches, self._form = searches, access.form_for(attack)
+        self._is_sparse = isinstance(attack.threat_model, L0)
+        subject, count, device = searches[0].subject, len(searches), access.device
+        self.query_cap = attack.query_cap(subject.clean.shape)
+        counts = torch.zeros(count, dtype=torch.long, device=device)
+        self.batch = Batch(
+            counts.new_zeros(count, *subject.clean.shape, dtype=torch.uint8),
+            torch.from_numpy(subject.logits).to(device).repeat(count, 1),
+            Criterion(counts.clone(), is_targeted=searches[0].target is not None),
+            attack.threat_model,
+            Streams(counts.clone()),
+            [{} for _ in searches] if attack.target == "all" else [],
+        )
+        self._queries, self._gradients = counts.clone(), counts.clone()
+        self.active, self._is_occupied, self._saw_nan, self._has_responded = (
+            counts.bool() for _ in range(4)
+        )
+        self._closest = self.batch.logits.new_zeros(count)
+        self._history: list[Tensor] = []
+        self._asked = self.active.clone()
+        self._disguise: Disguise | None = None
+        judge = access.judge_for(attack)
+        self._claims = Claims(searches, self.batch, judge, access.breaker, attack.wanted_confidence)
+        self._load(torch.arange(count, device=device), searches[:])
+
+    @property
+    def remaining(self) -> Tensor:
+        """Each image's queries. Only for an Lp attack does a gradient count as one."""
+        return self.query_cap - self._queries - (0 if self._is_sparse else self._gradients)
+
+    @property
+    def lead(self) -> Tensor:
+        """How far below zero the margin of a smallest example must go."""
+        return self._claims.lead
+
+    def scores(self, delta: Tensor, rows: Tensor | None = None) -> Scores:
+        """Of the clean images plus `delta`, in whole grey levels: one query each."""
+        chosen = self._begin(rows)
+        images = self._perturbed(delta, chosen, is_rounded=True)
+        logits = self.batch.logits.clone()
+        for part, found in self._ask(lambda part: self._form(images[part]), chosen):
+            logits[chosen[part]] = found
+        self._queries += self._asked
+        self._has_responded |= (logits != self.batch.logits).any(1)
+        return Scores(logits, self._note_images(logits, images, chosen, self._asked))
+
+    def value_and_grad(
+        self,
+        delta: Tensor,
+        loss: Callable[[Tensor], Tensor],
+        rows: Tensor | None = None,
+        *,
+        is_rounded: bool = True,
+        transform: Callable[[Tensor, Tensor], Tensor] | None = None,
+    ) -> Evaluation:
+        """`loss` maps logits (N, classes) to (N,). The gradient passes straight through rounding.
+
+        Only a rounded image can be an example. `transform` gets some of the images and their rows,
+        and gives what the model sees; an image that it alters is no example either.
+        """
+        chosen, batch = self._begin(rows), self.batch
+        images = self._perturbed(delta, chosen, is_rounded)
+        is_candidate = self._asked & is_rounded
+
+        def descend(part: slice) -> Gradient:
+            own = chosen[part]
+
+            def loss_of(logits: Tensor, some: slice) -> Tensor:
+                return loss(batch.logits.to(logits.dtype).index_copy(0, own[some], logits))[
+                    own[some]
+                ]
+
+            def seen(inputs: Tensor, some: slice) -> Tensor:
+                altered = inputs if transform is None else transform(inputs, own[some])
+                is_candidate[own[some]] &= (altered == inputs).flatten(1).all(1)
+                return altered
+
+            return self._form.value_and_grad(images[part], loss_of, seen if transform else None)
+
+        logits, values = batch.logits.clone(), torch.full_like(self._closest, math.inf)
+        gradient = torch.zeros_like(batch.images, dtype=torch.float32)
+        for part, found in self._ask(descend, chosen):
+            own = chosen[part]
+            logits[own], values[own], gradient[own] = (
+                found.logits.to(logits),
+                found.loss.to(values),
+                found.gradient,
+            )
+        self._gradients += self._asked
+        if not self._is_sparse and not self._has_responded[chosen].all():
+            self._has_responded |= gradient.abs().amax((1, 2, 3)) > 0
+        margin = self._note_images(logits, images, chosen, is_candidate)
+        return Evaluation(values.nan_to_num(math.inf, math.inf, -math.inf), margin, gradient)
+
+    def scores_of_edits(self, base: Tensor | None, positions: Tensor, colours: Tensor) -> Scores:
+        """Of candidates that each set a few pixels of a base image, by default the clean one.
+
+        `base` is uint8 (N, H, W, C). `positions` is (N, Q), or (N, Q, pixels), and each is
+        `row * width + column`; a negative one stands for no candidate. `colours` has C more.
+        A candidate that sets one pixel goes through the cone.
+        """
+        if positions.ndim == 2:
+            positions, colours = positions[..., None], colours[..., None, :]
+        batch, wanted = self.batch, positions[..., 0] >= 0
+        chosen = self._begin(wanted.any(1))
+        wanted &= self._asked[:, None]
+        asked = wanted & (wanted.cumsum(1) <= self.remaining[:, None])
+        base, colours = batch.images if base is None else base, colours.byte()
+        if self._disguise is not None:
+            base, colours = self._disguise.images(base), self._disguise.colours(positions, colours)
+
+        def edits_at(rows: Tensor, columns: Tensor) -> Edits:
+            return Edits(base, rows, positions[rows, columns], colours[rows, columns])
+
+        def score(part: slice) -> tuple[Tensor, Tensor, Tensor]:
+            places, columns = asked[chosen[part]].nonzero().T
+            rows = chosen[part][places]
+            return (
+                rows,
+                columns,
+                self._access.scorer.score(edits_at(rows, columns), batch.criterion),
+            )
+
+        def sizes() -> Tensor:
+            places = positions.flatten(1)
+            clean = colours_at(batch.images, places).view_as(colours)
+            was, now = (c != clean for c in (colours_at(base, places).view_as(colours), colours))
+            added = now.any(3).sum(2) - was.any(3).sum(2)
+            return differing(base, batch.images).sum(1, keepdim=True) + added
+
+        logits = batch.logits[:, None].repeat(1, positions.shape[1], 1)
+        for _, (rows, columns, found) in self._ask(score, chosen):
+            logits[rows, columns] = found.to(logits.dtype)
+        asked &= self._asked[:, None]
+        self._queries += asked.sum(1)
+        self._has_responded |= (logits != batch.logits[:, None]).flatten(1).any(1)
+        margin = self._note(logits, asked, asked, lambda *at: edits_at(*at).render(), sizes)
+        self.stop((wanted != asked).any(1), StopReason.BUDGET)
+        return Scores(logits, margin)
+
+    def submit(self, delta: Tensor) -> None:
+        """An attack's last candidates. They go straight to confirmation, and cost no query."""
+        self._collect()
+        if len(chosen := self.active.nonzero()[:, 0]):
+            self._claims.confirm(chosen, self._perturbed(delta, chosen, is_rounded=True).byte())
+
+    def record(self, values: Tensor) -> None:
+        """Adds to the `history` of the images that the last call asked about."""
+        self._history.append(values.double().where(self._asked, math.nan))
+
+    def stop(self, rows: Tensor, reason: StopReason) -> None:
+        """Gives up on a mask of images, or is done with them."""
+        if len(stopped := (rows & self.active).nonzero()[:, 0]):
+            for row in stopped.tolist():
+                self._searches[row].reason = reason
+            self.active = self.active & ~rows
+
+    def refill(self) -> Tensor:
+        """Puts new images in the rows of those that have ended, and returns those rows.
+
+        An attack whose images end at very different times calls it to keep its batches full.
+        """
+        self._collect()
+        free = (~self._is_occupied).nonzero()[:, 0]
+        if searches := list(islice(self._waiting, len(free))):
+            self._load(free[: len(searches)], searches)
+        return free[: len(searches)]
+
+    def close(self) -> None:
+        self.stop(self.active, StopReason.LAST_STEP)
+        self._collect()
+
+    def _load(self, rows: Tensor, searches: list[Search]) -> None:
+        batch = self.batch
+        for row, search in zip(rows.tolist(), searches, strict=True):
+            self._searches[row] = search
+            if batch.shared:
+                batch.shared[row] = search.shared
+
+        def stacked(arrays: list[Any]) -> Tensor:
+            return torch.from_numpy(np.stack(arrays)).to(rows.device)
+
+        batch.images[rows] = images = stacked([search.subject.clean for search in searches])
+        batch.logits[rows] = stacked([search.subject.logits for search in searches])
+        batch.criterion.classes[rows], batch.random.keys[rows] = stacked(
+            [(s.subject.label if s.target is None else s.target, s.key) for s in searches]
+        ).T
+        self._queries[rows] = self._gradients[rows] = 0
+        self._saw_nan[rows] = self._has_responded[rows] = False
+        self.active, self._is_occupied[rows] = self.active.index_fill(0, rows, True), True
+        self._claims.start(rows)
+        if (unsaturated := self._access.unsaturated) is not None:
+            for part, logits in self._ask(lambda part: unsaturated(images[part]), rows):
+                batch.logits[rows[part]] = logits.to(batch.logits)
+        self._closest[rows] = batch.criterion.margin(batch.logits)[rows]
+        if self._is_sparse:
+            self._access.scorer.load(rows, images, batch.logits[rows])
+            if (limit := getattr(self._attack, "hide_below", None)) is not None:
+                self._disguise = Disguise(batch.images, limit)
+
+    def _begin(self, rows: Tensor | None) -> Tensor:
+        """The rows that a call asks about."""
+        wanted = self.active if rows is None else self.active & rows
+        self.stop(wanted & (self.remaining <= 0), StopReason.BUDGET)
+        self._collect()
+        if not self.active.any():
+            raise _AllEndedError
+        self._asked = wanted & self.active
+        return self._asked.nonzero()[:, 0]
+
+    def _perturbed(self, delta: Tensor, chosen: Tensor, is_rounded: bool) -> Tensor:
+        images = self.batch.images
+        if self._disguise is not None:
+            delta = self._disguise.images((images + delta).byte()) - images.float()
+        if len(chosen) < len(images):
+            images, delta = images[chosen], delta[chosen]
+        clean = images.float()
+        delta = self.batch.threat_model.quantise(delta, clean) if is_rounded else delta
+        return clean.add_(delta).clamp_(0, 255)
+
+    def _ask(self, call: Callable[[slice], Answer], chosen: Tensor) -> list[tuple[slice, Answer]]:
+        """The answers for parts of `chosen`. An image on which the model fails ends there."""
+        answers = []
+        for part, answer in self._access.breaker.in_halves(call, len(chosen)):
+            if isinstance(answer, ModelError):
+                self._searches[row := int(chosen[part])].failure = model_failed(answer)
+                self.active, self._asked[row] = (
+                    self.active.index_fill(0, chosen[part], False),
+                    False,
+                )
+            else:
+                answers.append((part, answer))
+        return answers
+
+    def _note_images(
+        self, logits: Tensor, images: Tensor, chosen: Tensor, is_candidate: Tensor
+    ) -> Tensor:
+        """`images` has a row for each of `chosen` alone."""
+
+        def render(rows: Tensor, _: Tensor) -> Tensor:
+            return images[torch.searchsorted(chosen, rows)].byte()
+
+        def sizes() -> Tensor:
+            distances = self.batch.threat_model.distance(self.batch.images[chosen], images)
+            return distances.new_zeros(len(logits)).index_copy_(0, chosen, distances)[:, None]
+
+        asked, are_candidates = self._asked[:, None], (is_candidate & self._asked)[:, None]
+        return self._note(logits[:, None], asked, are_candidates, render, sizes)[:, 0]
+
+    def _note(
+        self, logits: Tensor, asked: Tensor, are_candidates: Tensor, render: Render,
+        sizes: Callable[[], Tensor],
+    ) -> Tensor:  # fmt: skip
+        """The margins of candidates (N, Q). Those that seem to succeed become claims."""
+        margins = self.batch.criterion.margin(logits)
+        if (is_nan := margins.isnan()).any():
+            self._saw_nan |= is_nan.any(1)
+            logits.copy_(self.batch.logits[:, None].where(is_nan[..., None], logits))
+        margins = margins.where(asked & ~is_nan, math.inf)
+        claimed = margins.where(are_candidates, math.inf)
+        self._closest = self._closest.minimum(claimed.amin(1))
+        if self._attack.stops_at_success:
+            self._claims.confirm_first(logits, claimed, render)
+            self.active = self.active & ~self._claims.is_complete
+        else:
+            self._claims.keep_best(claimed, render, sizes)
+        self.active = self.active & ~self._claims.has_failed
+        return margins
+
+    def _collect(self) -> None:
+        """Hands on the searches that have ended. Until the next call, their rows stay readable."""
+        rows = (self._is_occupied & ~self.active).nonzero()[:, 0]
+        ended = [self._searches[row] for row in rows.tolist()]
+        if ended:
+            self._claims.settle(rows)
+            self._is_occupied[rows] = False
+            columns = (
+                self._queries,
+                self._gradients,
+                self._saw_nan,
+                self._has_responded,
+                self._closest,
+            )
+            table = torch.stack([column.double() for column in (*columns, *self._history)], 1)
+            for search, facts in zip(ended, table[rows].tolist(), strict=True):
+                queries, gradients, saw_nan, has_responded, closest, *history = facts
+                search.queries, search.gradients = int(queries), int(gradients)
+                search.saw_nan |= bool(saw_nan)
+                search.has_responded = bool(has_responded)
+                # Only a confirmed example can put a margin below zero.
+                search.margin = min(search.margin, max(closest, 0))
+                search.history = tuple(value for value in history if not math.isnan(value))
+        spent = ((self.query_cap - self.remaining) * self.active).sum()
+        self._report(ended, float(spent) / self.query_cap)

@@ -1,0 +1,1 @@
+"""The sensitivity map: where in one image a single pixel does most harm."""
