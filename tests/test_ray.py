@@ -1,12 +1,15 @@
 """A real cluster on the loopback: a head, and two workers with one CPU each."""
 
 import json
+import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -136,3 +139,15 @@ def test_each_outcome_comes_once_and_only_deadly_images_fail(rng, deadly):
     failed = {outcome.index for outcome in outcomes if outcome.status == "error"}
     assert deadly <= failed
     assert len(failed - deadly) <= 1 - bad_luck
+
+
+def test_ray_s_requests_to_other_hosts_fail_before_they_are_sent(monkeypatch):
+    def must_not_connect(*args, **options):
+        raise AssertionError("a connection was attempted")
+
+    monkeypatch.setenv("NO_PROXY", "*")
+    with private_cluster(), monkeypatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", must_not_connect)
+        with pytest.raises(requests.exceptions.InvalidProxyURL):
+            requests.get("http://host.invalid/", timeout=1)
+    assert os.environ.get("http_proxy") != "http://"
