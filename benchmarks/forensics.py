@@ -30,7 +30,7 @@ def findings(case, arguments):
         for recipe in sets.RECIPES:
             clean, changed = recipe.make(case.net, images, labels)
             space = None if recipe.save else recipe.space
-            found = pa.inspect(clean, changed, space=space, **dict(recipe.threat_model)).findings
+            found = pa.inspect(clean, changed, space=space, **dict(recipe.budget)).findings
             codes = {finding.code for finding in found}
             wanted = {code for code in recipe.faults.split() if can_occur(code, photo)}
             if recipe.faults and not wanted:

@@ -1,22 +1,17 @@
 """Times a gradient attack beside torchattacks, foolbox and ART, in turns, in one process.
 
-Every result is judged as an 8-bit image. Two times are given for each side: the attack alone, and
-the whole job, which also checks the clean images and the results (and, for us, starts up and saves
-every example).
+Every result is judged as an 8-bit image. The time is that of the whole job, which also checks the
+clean images and the results (and, for us, starts up and saves every example).
 """
 
 import time
-from contextlib import contextmanager
 from statistics import median
-from unittest.mock import patch
 
 import cases
 import gradient_peers
 import torch
-from pixelaudit.engine.cohort import Cohort
 
 import pixelaudit as pa
-from pixelaudit.oracle.confirmation import Judge
 
 CONTESTS = {
     "fgsm": ("fgsm:eps={eps}", gradient_peers.fgsm),
@@ -32,37 +27,11 @@ def now():
     return time.perf_counter()
 
 
-@contextmanager
-def attack_clock():
-    """Adds up the time inside the attack's own loop, less that of the verifier."""
-    clock, run, verify, start = [0.0], Cohort.run, Judge.verify, Cohort.__init__
-
-    def timed(call, sign):
-        def wrapper(*arguments):
-            started = now()
-            result = call(*arguments)
-            clock[0] += sign * (now() - started)
-            return result
-
-        return wrapper
-
-    with (
-        patch.object(Cohort, "__init__", timed(start, 1)),
-        patch.object(Cohort, "run", timed(lambda cohort: list(run(cohort)), 1)),
-        patch.object(Judge, "verify", timed(verify, -1)),
-    ):
-        yield clock
-
-
 def run_ours(case, attack, precision):
-    with attack_clock() as clock:
-        started = now()
-        model = pa.load_model(case.net, **case.preprocessing)
-        result = pa.audit(
-            model, case.images, case.labels, attack, precision=precision, progress=False
-        )
-        whole = now() - started
-    return clock[0], whole, result.to_frame().l2.fillna(torch.inf).tolist(), result.info.precision
+    started = now()
+    model = pa.load_model(case.net, **case.preprocessing)
+    result = pa.audit(model, case.images, case.labels, attack, precision=precision, progress=False)
+    return now() - started, result.to_frame().l2.fillna(torch.inf).tolist(), result.info.precision
 
 
 def run_peer(attack, model, images, labels, batch, is_minimal):
@@ -72,10 +41,8 @@ def run_peer(attack, model, images, labels, batch, is_minimal):
 
     started = now()
     predict(images)
-    before = now()
     pairs = zip(images.split(batch), labels.split(batch), strict=True)
     changed = torch.cat([attack(*pair).detach() for pair in pairs])
-    after = now()
     rounded = (changed * 255).round() / 255
     fooled = predict(rounded) != labels
     whole = now() - started
@@ -90,7 +57,7 @@ def run_peer(attack, model, images, labels, batch, is_minimal):
             if len(open_ := (size < sizes).nonzero()[:, 0]):
                 wins = open_[predict(rounded[open_]) != labels[open_]]
                 sizes[wins] = size[wins]
-    return after - before, whole, sizes.tolist(), "float32"
+    return whole, sizes.tolist(), "float32"
 
 
 def fastest_batch(model, images, labels, choices):
@@ -134,16 +101,15 @@ if __name__ == "__main__":
                 turn = run_peer(attack, model, images, labels, batch, contest == "min-l2")
                 turns.setdefault(name, []).append(turn)
         times = {
-            name: [1000 * median(turn[i] for turn in own) / len(images) for i in (0, 1)]
+            name: 1000 * median(turn[0] for turn in own) / len(images)
             for name, own in turns.items()
         }
-        best = [min(times[name][i] for name in attacks) for i in (0, 1)]
-        for name, (alone, whole) in times.items():
+        best = min(times[name] for name in attacks)
+        for name, whole in times.items():
             *_, sizes, precision = turns[name][0]
             print(
                 f"  {name} ({precision}): fooled {sum(size < torch.inf for size in sizes)}, "
                 f"median L2 {median(sizes):.4f}; "
-                f"attack {alone:.3f} ms an image ({best[0] / alone:.2f}x), "
-                f"whole job {whole:.3f} ms ({best[1] / whole:.2f}x)",
+                f"{whole:.3f} ms an image ({best / whole:.2f}x)",
                 flush=True,
             )
