@@ -13,11 +13,13 @@ from pixelaudit.graph.program import Graph, Node, Program, UnsupportedError
 _INFERENCE_ONLY = {"_native_multi_head_attention", "_transformer_encoder_layer_fwd"}
 _KEEPS_ORDER = {"squeeze", "flatten", "reshape", "unsqueeze", "log", "exp"}
 _SQUASHES = {"softmax", "_softmax", "log_softmax", "_log_softmax"}
+# Under autograd, Winograd also copies its maps between layouts, so it must save more.
+_MUST_COST = 0.55
 
 
 def differentiable(graph: Graph, batch: int) -> Callable[[Tensor], Tensor]:
     """`batch` is the size to choose kernels for."""
-    program = Program([DenseRewriter(batch).rewrite_all(graph)])
+    program = Program([DenseRewriter(batch, _MUST_COST).rewrite_all(graph)])
     for node in program.nodes:
         if node.name in _INFERENCE_ONLY:
             raise UnsupportedError(f"it calls {node.name}, which has no gradient")

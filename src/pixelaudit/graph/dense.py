@@ -45,8 +45,9 @@ def whole_cost(graph: Graph) -> float:
 class DenseRewriter:
     """Chooses kernels, and adds up the cost and the largest tensor of all that it has seen."""
 
-    def __init__(self, batch: int) -> None:
+    def __init__(self, batch: int, must_cost: float | None = None) -> None:
         """`batch` is the size to choose kernels for."""
+        self._must_cost = must_cost
         self._batch, self._workspace = batch, Workspace()
         self.cost = 0.0
         self.largest = 1.0
@@ -56,7 +57,7 @@ class DenseRewriter:
         self.largest = max(self.largest, numbers_per_image(node) * share)
 
     def conv(self, conv: Conv, size: tuple[int, int]) -> Conv | WinogradConv:
-        layer, cost = fastest_conv(conv, size, self._batch, self._workspace)
+        layer, cost = fastest_conv(conv, size, self._batch, self._workspace, self._must_cost)
         rows, columns = conv.footprints
         written = rows.outputs(size[0]) * columns.outputs(size[1]) * len(conv.weight)
         self.cost += cost + written * MEMORY_COST / 2

@@ -99,7 +99,11 @@ class ImpulseConv:
 
 
 def fastest_conv(
-    conv: Conv, size: tuple[int, ...], batch: int, workspace: winograd.Workspace
+    conv: Conv,
+    size: tuple[int, ...],
+    batch: int,
+    workspace: winograd.Workspace,
+    must_cost: float | None = None,
 ) -> tuple[Conv | WinogradConv, float]:
     """The cheaper way to run `conv` on maps of this size, and its cost.
 
@@ -119,7 +123,7 @@ def fastest_conv(
         for columns in across
     }
     best = min(costs, key=costs.__getitem__, default=None)
-    if best is None or costs[best] > MUST_COST * direct:
+    if best is None or costs[best] > (must_cost or MUST_COST) * direct:
         return conv, direct
     return WinogradConv(weight, conv.bias, *best, workspace), costs[best]
 

@@ -100,7 +100,9 @@ class Claims:
         self._spare[rows], self._best[rows] = self._best[rows], render(rows, columns[rows])
         self._rank[rows] = ranks[rows]
         self._unasked[rows] += 1
-        if len(first := rows[~self.is_complete[rows]]):
+        # An Lp attack's margin keeps growing, so its best claim is also its safest.
+        is_growing = self._batch.threat_model.limit and not isinstance(self._batch.threat_model, L0)
+        if not is_growing and len(first := rows[~self.is_complete[rows]]):
             self._unasked[first] = 0
             # A claim that the model rejects must not bar those that come after it.
             self._rank[first[~self.confirm(first, self._best[first])]] = math.inf

@@ -82,6 +82,8 @@ class Twin:
     def gradient_form(self, most: int, is_rough: bool = False) -> Form:
         graph = in_bfloat16(self._graph) if is_rough else self._graph
         size = min(natural_batch(graph, self._like, least=8), most)
+        if self._like.is_cpu and size > 64:
+            size //= 2  # the backward pass keeps every map, and fresh memory is slow
         run = differentiable(graph, size)
         return tensor_form(
             run, self._kind, self._backend, self._batch_size or size, self.smallest_batch
