@@ -82,3 +82,29 @@ def test_gradient_attacks_are_refused_for_a_callable():
 def test_an_attack_that_is_given_twice_runs_once():
     attacks = ["standard", pa.attacks.APGD(eps=np.float32(8 / 255)), "pixel"]
     assert len(audit(small_cnn(), noise(1), attacks=attacks).outcomes) == 9
+
+
+class Purified(torch.nn.Module):
+    """Takes a gradient step of its own on each image, as some defences do."""
+
+    def __init__(self):
+        super().__init__()
+        self.net = needs_white_pixels(1)
+
+    def forward(self, x):
+        with torch.enable_grad():
+            free = x.detach().clone().requires_grad_()
+            [gradient] = torch.autograd.grad(free.square().sum(), free)
+        return self.net(x - 1e-3 * gradient)
+
+
+@pytest.mark.parametrize("attack", ["pixel", "square:eps=8/255"])
+@pytest.mark.parametrize("is_callable", [False, True])
+def test_a_model_may_use_autograd_itself(attack, is_callable):
+    net = Purified()
+
+    def scores(images):
+        return net(torch.tensor(images).permute(0, 3, 1, 2) / 255).detach().numpy()
+
+    [outcome] = audit(scores if is_callable else net, flat(0), [0], attack).outcomes
+    assert outcome.status == "fooled"

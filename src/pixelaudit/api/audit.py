@@ -58,7 +58,7 @@ def audit(
     workers: int | None = None,
     progress: bool = True,
 ) -> Result:
-    """Attack each image with each attack, and return the verified outcomes.
+    """Attack each image with each attack, and return the confirmed outcomes.
 
     `model` comes from `load_model`, or is anything that it takes. `images` is a uint8 array
     (N, H, W, C), a tensor, PIL images, a `Dataset`, or any path that the command takes. Without

@@ -1,1 +1,1 @@
-"""Runs attacks: batches their asks, enforces their budgets and verifies their successes."""
+"""Takes an audit from its check to its stored outcomes: shards, resuming and Ray."""

@@ -67,7 +67,7 @@ class ConeNetwork:
         self.fill_cost = sum(map(plain_cost, self._filling.nodes))
         self.move_cost = plan.window_cost
         self.stopped_at = plan.stopped_at and plan.stopped_at.name
-        self.batch_size = batch or batch_size(rewriter.largest, like, least=_CONE_BATCH)
+        self.batch_size = batch or batch_size(rewriter.largest, like, least=4 * _CONE_BATCH)
         sizes = [table.numbers_per_image for table in plan.tables.values()] or [1]
         self.fill_size = batch_size(max(sizes), like, least=1)
         budget = _GPU_CACHE_BYTES if like.is_cuda else _CPU_CACHE_BYTES

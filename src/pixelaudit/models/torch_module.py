@@ -115,7 +115,8 @@ class TorchBackend:
         return self._arrays(self.to_tensor(images))
 
     def _arrays(self, pixels: torch.Tensor) -> dict[str, Any]:
-        with self.evaluating(), torch.no_grad():
+        # The module may keep tensors, or use autograd, and inference mode would spoil both.
+        with self.evaluating(), torch.inference_mode(False), torch.no_grad():
             outputs = self._outputs(pixels)
         return {
             name: to_numpy(output) if torch.is_tensor(output) else output

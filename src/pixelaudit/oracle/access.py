@@ -1,8 +1,8 @@
 """Settles, before any attack starts, how attacks reach a model. Its graph is captured once."""
 
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -105,6 +105,15 @@ class Access:
     def evaluating(self) -> AbstractContextManager[None]:
         return nullcontext() if self._backend is None else self._backend.evaluating()
 
+    @contextmanager
+    def autograd_mode(self, attack: "Attack") -> Iterator[None]:
+        """Inference mode is faster. A plain callable may use autograd, so it keeps the user's."""
+        if self._backend is None:
+            yield
+            return
+        with torch.inference_mode(attack.access != "gradients"), torch.no_grad():
+            yield
+
     def judge_for(self, attack: "Attack") -> Judge:
         return self._sparse_judge if isinstance(attack.threat_model, L0) else self._batched_judge
 
@@ -112,7 +121,8 @@ class Access:
         """How many searches advance together."""
         if isinstance(attack.threat_model, L0):
             return self._edit_lanes
-        return self._lp_batch * (1 if self._on_gpu else 2)
+        most = self._lp_batch * (1 if self._on_gpu else 2)
+        return images_within(4 * _LANE_PIXELS[self._on_gpu], self._image.shape, 1, most)
 
     def form_for(self, attack: "Attack") -> Form:
         # Only a fixed budget can bear low precision: the rest is decided at the boundary.

@@ -36,7 +36,8 @@ def module_form(model: Model, batch_size: int, smallest_batch: int = 1) -> Form:
     assert isinstance(backend, TorchBackend)
 
     def run(pixels: Tensor) -> Tensor:
-        return backend.forward(pixels.contiguous())
+        with torch.inference_mode(False), torch.set_grad_enabled(pixels.requires_grad):
+            return backend.forward(pixels.contiguous())
 
     return tensor_form(run, model.output or "logits", backend, batch_size, smallest, is_users=True)
 

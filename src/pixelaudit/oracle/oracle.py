@@ -52,12 +52,7 @@ def run_attack(
     attack: "Attack", access: "Access", searches: Iterator[Search], report: Report
 ) -> None:
     while first := list(islice(searches, access.lanes_for(attack))):
-        # Autograd cannot use tensors that were made in inference mode, which is faster.
-        with (
-            access.evaluating(),
-            torch.inference_mode(attack.access != "gradients"),
-            torch.no_grad(),
-        ):
+        with access.evaluating(), access.autograd_mode(attack):
             oracle = Oracle(attack, access, first, searches, report)
             with suppress(_AllEndedError):
                 attack.run(oracle, oracle.batch)

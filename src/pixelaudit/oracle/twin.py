@@ -81,7 +81,7 @@ class Twin:
 
     def gradient_form(self, most: int, is_rough: bool = False) -> Form:
         graph = in_bfloat16(self._graph) if is_rough else self._graph
-        size = min(natural_batch(graph, self._like, least=8), most)
+        size = min(natural_batch(graph, self._like, least=32), most)
         if self._like.is_cpu and size > 64:
             size //= 2  # the backward pass keeps every map, and fresh memory is slow
         run = differentiable(graph, size)
