@@ -218,7 +218,7 @@ def test_a_zero_gradient_on_one_image_is_an_error_and_not_robustness(attack):
     result = audit(net, np.concatenate([flat(100, 4, 4), flat(9, 4, 4)]), [0, 0], attack)
     assert [outcome.status for outcome in result.outcomes] == ["fooled", "error"]
     assert {rate.total for rate in result.summary().accuracy.values()} == {1}
-    assert "errors, and not as robust" in " ".join(result.summary().notes)
+    assert "errors, not robust" in " ".join(result.summary().notes)
 
 
 @pytest.mark.parametrize("attack", [*GUIDED, "square"])
@@ -254,7 +254,7 @@ def test_gradients_that_mislead_are_named_first_and_shown_up_by_scores():
     assert "Within L-inf 2/255, a score-only search beat the gradient attacks" in last
     assert "beat the gradient attacks" in result.report().read_text(encoding="utf-8")
     other = audit(net, noise(6), attacks=["fgsm:eps=1/255", "pixel:pixels=3"])
-    assert "though in other threat models" in other.summary().notes[-1]
+    assert "though with other budgets" in other.summary().notes[-1]
 
 
 def test_honest_gradients_get_no_finding():
