@@ -150,6 +150,7 @@ def test_lsa_wraps_round_the_range_and_keeps_to_its_pixels():
         "sparse-rs:pixels=1,p_init=0.2",
         "pixel:pixels=1,target=tabby cat",
         "lsa:pixels=750",
+        "de:pixels=1,population=5,scale=0.7,stop=confidence,target_above=0.8",
     ],
 )
 def test_the_text_form_reads_back(text):

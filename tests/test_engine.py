@@ -23,7 +23,8 @@ def test_an_attack_cannot_overspend_its_pixels():
             oracle.scores_of_edits(None, torch.tensor([[[0, 1]]]), torch.full((1, 1, 2, 3), 255))
 
     outcomes = audit(needs_white_pixels(2), flat(0), [0], [Cheat(), Cheat(pixels=2)]).outcomes
-    assert [outcome.status for outcome in outcomes] == ["not_found", "fooled"]
+    assert [outcome.status for outcome in outcomes] == ["error", "fooled"]
+    assert outcomes[0].reason == pa.StopReason.TOO_LARGE
 
 
 def test_only_the_model_itself_can_declare_success(monkeypatch):
@@ -99,12 +100,82 @@ class Purified(torch.nn.Module):
 
 
 @pytest.mark.parametrize("attack", ["pixel", "square:eps=8/255"])
-@pytest.mark.parametrize("is_callable", [False, True])
-def test_a_model_may_use_autograd_itself(attack, is_callable):
+@pytest.mark.parametrize("kind", ["module", "callable", "defended"])
+def test_a_model_may_use_autograd_itself(attack, kind):
     net = Purified()
 
     def scores(images):
         return net(torch.tensor(images).permute(0, 3, 1, 2) / 255).detach().numpy()
 
-    [outcome] = audit(scores if is_callable else net, flat(0), [0], attack).outcomes
-    assert outcome.status == "fooled"
+    model = {
+        "module": net,
+        "callable": scores,
+        "defended": pa.defended(scores, "bit-depth:bits=7"),
+    }[kind]
+    assert audit(model, flat(0), [0], attack).outcomes[0].status == "fooled"
+
+
+def custom(base, body, **fields):
+    return type("Custom", (base,), {"run": body, "__module__": __name__, **fields})
+
+
+def edit(oracle, position, colour=255):
+    oracle.scores_of_edits(None, torch.tensor([[position]]), torch.full((1, 1, 3), colour))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (lambda self, oracle, batch: batch.clean, "must neither return nor yield"),
+        (lambda self, oracle, batch: (yield), "must neither return nor yield"),
+        (lambda self, oracle, batch: edit(oracle, 36), "within the image"),
+        (lambda self, oracle, batch: edit(oracle, 0, 0.9), "as integers"),
+        (lambda self, oracle, batch: [edit(oracle, -1) for _ in range(9999)], "no image at all"),
+        (lambda self, oracle, batch: oracle.value_and_grad(batch.clean, sum), "need access"),
+    ],
+)
+def test_a_slip_in_an_attack_is_named_and_is_not_robustness(body, message):
+    with pytest.raises(pa.InputError, match=message):
+        audit(needs_white_pixels(1), flat(0), [0], custom(L0Attack, body, name="slip")())
+
+
+def test_an_attack_needs_a_name_of_its_own():
+    for attacks in (
+        custom(pa.attacks.LpAttack, edit)(),
+        ["pixel", custom(L0Attack, edit, name="pixel")()],
+    ):
+        with pytest.raises(pa.InputError, match="name"):
+            audit(needs_white_pixels(1), flat(0), [0], attacks)
+
+
+def test_a_last_candidate_does_not_replace_a_smaller_example():
+    def run(self, oracle, batch):
+        for level in (90, 60, 30):
+            oracle.scores(batch.clean + level)
+        oracle.submit(batch.clean + 200)
+
+    attack = custom(pa.attacks.MinimalLpAttack, run, name="levels")()
+    assert audit(needs_white_pixels(1), flat(0), [0], attack).outcomes[0].image.max() == 30
+
+
+def test_a_later_failure_of_the_model_keeps_a_confirmed_example():
+    def scores(images):
+        if (images[:, 5, 5].max(axis=1) > 0).any() and images.mean() < 9:
+            raise ValueError("not this pixel")
+        return np.stack([np.full(len(images), 99.0), images.max(axis=(1, 2, 3))], axis=1)
+
+    def run(self, oracle, batch):
+        for position in (0, 35):
+            edit(oracle, position)
+
+    attack = custom(L0Attack, run, name="two")(stop="never")
+    [outcome] = audit(scores, flat(0), [0], attack, allow_chance=True).outcomes
+    assert (outcome.status, outcome.changes[0][:2]) == ("fooled", (0, 0))
+
+
+def test_an_infinite_logit_wins():
+    def scores(images):
+        return np.where(images[:, 2, 3, :1] == 255, [2, np.inf, -1], constant(images))
+
+    [outcome] = audit(pa.load_model(scores, output="logits"), flat(0), [0], "corners").outcomes
+    assert (outcome.prediction, outcome.examples[0].confidence) == (1, 1)

@@ -7,7 +7,14 @@ from pydantic import Field, field_validator, model_validator
 
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.settings import Distance, Settings
-from pixelaudit.core.threat import L0, ThreatModel, eps_text, is_whole_levels, threat_model_for_eps
+from pixelaudit.core.threat import (
+    L0,
+    ThreatModel,
+    eps_text,
+    is_whole_levels,
+    threat_model,
+    threat_model_for_eps,
+)
 
 if TYPE_CHECKING:
     from pixelaudit.oracle.batch import Batch
@@ -174,9 +181,14 @@ class MinimalLpAttack(Attack):
     """Looks for the smallest perturbation that leaves the model wrong by `confidence` logits."""
 
     access: ClassVar[Access] = "gradients"
+    norm: ClassVar[Literal["linf", "l2"]] = "l2"
 
     confidence: float = Field(default=0, ge=0)
     steps: Steps = 100
+
+    @property
+    def threat_model(self) -> ThreatModel:
+        return threat_model(self.norm, None)
 
     @property
     def wanted_confidence(self) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from pixelaudit import attacks
-from pixelaudit.attacks.base import Attack
+from pixelaudit.attacks.base import Attack, LpAttack
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.settings import read_settings
 
@@ -47,7 +47,12 @@ def score_only_names() -> list[str]:
 
 def distinct(attacks: Iterable[Attack]) -> list[Attack]:
     """One for each text form, which is what a run knows an attack by."""
-    return list({str(attack): attack for attack in attacks}.values())
+    chosen: dict[str, Attack] = {}
+    for attack in attacks:
+        if type(chosen.get(str(attack), attack)) is not type(attack):
+            raise InputError(f"two different attacks are both called {attack}: rename one")
+        chosen[str(attack)] = attack
+    return list(chosen.values())
 
 
 def parse(text: str | Attack) -> Attack:
@@ -60,5 +65,7 @@ def parse(text: str | Attack) -> Attack:
 def parse_all(text: str | Attack) -> list[Attack]:
     """An attack for each budget: `pgd:eps=2/255,4/255,steps=10` is two."""
     if isinstance(text, Attack):
+        if getattr(text, "name", LpAttack.name) == LpAttack.name:
+            raise InputError(f"{type(text).__name__} needs a `name`, which runs know it by")
         return [text]
     return read_settings(text, ATTACKS, "attack", listable=("eps", "pixels"))

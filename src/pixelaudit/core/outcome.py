@@ -40,6 +40,7 @@ class StopReason(StrEnum):
     LESS_CONFIDENT = "less confident"
     NO_RESPONSE = "no response"
     OWN_TARGET = "target is the label"
+    TOO_LARGE = "the attack's only examples were larger than its threat model allows"
     NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"
     NAN_SCORES = "the model returned NaN for a changed image"
 

@@ -97,15 +97,19 @@ class Task:
         is_sparse = isinstance(attack, L0Attack)
         if self._target == self._subject.label:
             return Status.SKIPPED, StopReason.OWN_TARGET
-        if failure := max((search.failure for search in searches), default=""):
-            return Status.ERROR, failure
         if leads := [search.lead for search in searches if search.examples]:
             if min(leads) < attack.wanted_confidence:
                 return Status.FOOLED, StopReason.LESS_CONFIDENT
             ran_on = is_sparse and not attack.stops_at_success
-            return Status.FOOLED, searches[-1].reason if ran_on else StopReason.FOOLED
+            return Status.FOOLED, (
+                searches[-1].failure or searches[-1].reason
+            ) if ran_on else StopReason.FOOLED
         if self._examples:
             return Status.FOOLED, StopReason.SMALLER_BUDGET
+        if failure := max((search.failure for search in searches), default=""):
+            return Status.ERROR, failure
+        if any(search.was_too_large for search in searches):
+            return Status.ERROR, StopReason.TOO_LARGE
         if any(search.saw_nan for search in searches):
             return Status.ERROR, StopReason.NAN_SCORES
         if any(search.has_responded for search in searches):

@@ -21,6 +21,7 @@ _REASON_NOTES = {
     StopReason.LESS_CONFIDENT: "fooled {} with less than the confidence asked for.",
     StopReason.NO_GRADIENT: "met a zero or NaN gradient on {}. They count as errors, not robust "
     "images. If the model's probabilities saturate, have it return logits.",
+    StopReason.TOO_LARGE: "fooled {} only with perturbations past its limit. They count as errors.",
     StopReason.BUDGET: "ran out of queries on {}, so a smaller perturbation may exist.",
 }
 

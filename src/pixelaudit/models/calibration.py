@@ -101,7 +101,8 @@ def _with_output_chosen(model: Model, probes: Pixels) -> tuple[Model, Floats]:
 def _are_fine(raw: Floats, kind: OutputKind) -> bool:
     """Rounded or saturated scores can agree between two batches by chance."""
     low_bits = raw.astype(np.float32).view(np.uint32) & 0x1FFF  # those that half precision lacks
-    is_fine = (low_bits != 0) & (np.abs(raw - raw.round(3)) > 1e-7 * np.abs(raw))
+    with np.errstate(invalid="ignore"):  # a log-probability may be minus infinity
+        is_fine = (low_bits != 0) & (np.abs(raw - raw.round(3)) > 1e-7 * np.abs(raw))
     second, first = np.sort(logits_of(raw, kind), axis=1)[:, -2:].T
     return bool(is_fine.any(axis=1).all() and (first - second < UNDERFLOW_DEPTH).all())
 

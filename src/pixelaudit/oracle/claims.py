@@ -26,6 +26,7 @@ _MOST_REJECTIONS = 3
 _CLEARANCE, _LARGEST_MARGIN = 1e-4, 100
 # Ranks: a margin breaks ties between sizes, and any size beats a lack of confidence.
 _TIE_BREAK, _UNCONFIDENT = 1e-9, 1e9
+_HUGE = 1e30  # stands for an infinite logit
 
 
 class Claims:
@@ -114,12 +115,13 @@ class Claims:
                 self.confirm(due, images[due])
 
     def confirm(self, rows: Tensor, images: Tensor) -> Tensor:
-        """Which of these 8-bit images are examples. Each replaces any that its search had."""
+        """Which of these 8-bit images are examples. A search keeps its latest, or its smallest."""
         searches, pixels = [self._searches[row] for row in rows.tolist()], images.numpy(force=True)
 
         def ask(part: slice) -> list[Floats]:
             own = searches[part]
-            return self._judge.logits_of_claims(list(pixels[part]), lambda i, a: own[i].wants(a))
+            found = self._judge.logits_of_claims(list(pixels[part]), lambda i, a: own[i].wants(a))
+            return [np.nan_to_num(row, nan=np.nan, posinf=_HUGE, neginf=-_HUGE) for row in found]
 
         answers = self._breaker.each(ask, len(searches))
         table = [
@@ -153,9 +155,15 @@ class Claims:
             return False
         answer, clean = int(logits.argmax()), search.subject.clean
         norms = Norms.between(clean, image) if search.wants(answer) else None
-        if norms is None or not norms.pixels or not self._batch.threat_model.admits(norms):
+        threat = self._batch.threat_model
+        if norms is None or not norms.pixels or not threat.admits(norms):
+            search.was_too_large |= norms is not None and not threat.admits(norms)
             search.margin = min(search.margin, max(margin, 0))
             return False
+        kept = search.examples.get(search.target)
+        is_settled = kept is not None and threat.limit is None and search.lead >= self._confidence
+        if kept and is_settled and getattr(kept.size, threat.norm) < getattr(norms, threat.norm):
+            return True
         example = Example(answer, float(softmax(logits)[answer]), norms, image.copy(), clean)
         search.examples[search.target if search.reached is None else answer] = example
         if search.reached is not None:

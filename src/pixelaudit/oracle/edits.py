@@ -52,3 +52,14 @@ def differing(images: Tensor, others: Tensor) -> Tensor:
     for channel in rest:
         first = first | channel
     return first
+
+
+def are_valid_edits(bases: Tensor, positions: Tensor, colours: Tensor, clean: Tensor) -> bool:
+    """`positions` is (N, Q, pixels). A candidate whose first is negative is none."""
+    count, height, width, channels = clean.shape
+    if (bases.shape, bases.dtype) != (clean.shape, clean.dtype) or colours.is_floating_point():
+        return False
+    if colours.shape != (*positions.shape, channels) or len(positions) != count:
+        return False
+    is_inside = (positions >= 0) & (positions < height * width)
+    return bool((is_inside | (positions[..., :1] < 0)).all())

@@ -28,7 +28,6 @@ class FilteredScorer:
         for slot in slots.tolist():
             self._logits.pop(slot, None)
 
-    @torch.inference_mode()
     def score(self, edits: Edits, criterion: Criterion) -> Tensor:
         slots, places = torch.unique_consecutive(edits.slots, return_inverse=True)
         logits = self._rebase(edits.bases, slots, criterion)[places]
@@ -52,7 +51,8 @@ class FilteredScorer:
     def _rebase(self, bases: Tensor, slots: Tensor, criterion: Criterion) -> Tensor:
         """Filters the bases that have changed, and returns the logits of those in `slots`."""
         if self._bases.shape != bases.shape:
-            self._bases, self._filtered, self._logits = bases.clone(), bases.clone(), {}
+            with torch.inference_mode(False):  # later attacks may write to them outside that mode
+                self._bases, self._filtered, self._logits = bases.clone(), bases.clone(), {}
         is_changed = (bases[slots] != self._bases[slots]).flatten(1).any(1)
         is_unknown = is_changed.new_tensor([slot not in self._logits for slot in slots.tolist()])
         if len(new := slots[is_changed | is_unknown]):

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixelaudit.core.errors import ModelError
+from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.outcome import StopReason, model_failed
 from pixelaudit.core.threat import L0
 from pixelaudit.oracle.batch import Batch, Streams
 from pixelaudit.oracle.claims import Claims, Render
 from pixelaudit.oracle.criterion import Criterion
 from pixelaudit.oracle.disguise import Disguise
-from pixelaudit.oracle.edits import Edits, colours_at, differing
+from pixelaudit.oracle.edits import Edits, are_valid_edits, colours_at, differing
 from pixelaudit.oracle.forms import Gradient
 from pixelaudit.oracle.search import Search
 
@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 
 Answer = TypeVar("Answer")
 Report = Callable[[list[Search], float], None]  # those that ended, and the share of others done
+_MOST_IDLE_CALLS = 1000
+_EDITS = (
+    "edits need a uint8 base (N, H, W, C), positions (N, Q, pixels) within the image, and colours "
+    "(N, Q, pixels, C) as integers"
+)
 
 
 class Scores(NamedTuple):
@@ -55,7 +60,11 @@ def run_attack(
         with access.evaluating(), access.autograd_mode(attack):
             oracle = Oracle(attack, access, first, searches, report)
             with suppress(_AllEndedError):
-                attack.run(oracle, oracle.batch)
+                if attack.run(oracle, oracle.batch) is not None:  # type: ignore[func-returns-value]
+                    raise InputError(
+                        f"{attack.name}: `run` must neither return nor yield candidates, but hand "
+                        "them to the oracle, as with oracle.submit(delta)"
+                    )
             oracle.close()
 
 
@@ -92,6 +101,7 @@ class Oracle:
         self._history: list[Tensor] = []
         self._asked = self.active.clone()
         self._disguise: Disguise | None = None
+        self._idle_calls = 0
         judge = access.judge_for(attack)
         self._claims = Claims(searches, self.batch, judge, access.breaker, attack.wanted_confidence)
         self._load(torch.arange(count, device=device), searches[:])
@@ -131,6 +141,7 @@ class Oracle:
         Only a rounded image can be an example. `transform` gets some of the images and their rows,
         and gives what the model sees; an image that it alters is no example either.
         """
+        self._require(self._attack.access == "gradients", 'gradients need access = "gradients"')
         chosen, batch = self._begin(rows), self.batch
         images = self._perturbed(delta, chosen, is_rounded)
         is_candidate = self._asked & is_rounded
@@ -175,10 +186,12 @@ class Oracle:
         if positions.ndim == 2:
             positions, colours = positions[..., None], colours[..., None, :]
         batch, wanted = self.batch, positions[..., 0] >= 0
+        base = batch.images if base is None else base
+        self._require(are_valid_edits(base, positions, colours, batch.images), _EDITS)
         chosen = self._begin(wanted.any(1))
         wanted &= self._asked[:, None]
         asked = wanted & (wanted.cumsum(1) <= self.remaining[:, None])
-        base, colours = batch.images if base is None else base, colours.byte()
+        colours = colours.byte()
         if self._disguise is not None:
             base, colours = self._disguise.images(base), self._disguise.colours(positions, colours)
 
@@ -215,6 +228,8 @@ class Oracle:
         """An attack's last candidates. They go straight to confirmation, and cost no query."""
         self._collect()
         if len(chosen := self.active.nonzero()[:, 0]):
+            if self.batch.threat_model.limit is None:  # an earlier claim may be smaller
+                self._claims.settle(chosen)
             self._claims.confirm(chosen, self._perturbed(delta, chosen, is_rounded=True).byte())
 
     def record(self, values: Tensor) -> None:
@@ -279,7 +294,14 @@ class Oracle:
         if not self.active.any():
             raise _AllEndedError
         self._asked = wanted & self.active
-        return self._asked.nonzero()[:, 0]
+        chosen = self._asked.nonzero()[:, 0]
+        self._idle_calls = 0 if len(chosen) else self._idle_calls + 1
+        self._require(self._idle_calls < _MOST_IDLE_CALLS, "it keeps asking about no image at all")
+        return chosen
+
+    def _require(self, holds: bool, problem: str) -> None:
+        if not holds:
+            raise InputError(f"the attack {self._attack.name} misuses its oracle: {problem}")
 
     def _perturbed(self, delta: Tensor, chosen: Tensor, is_rounded: bool) -> Tensor:
         images = self.batch.images

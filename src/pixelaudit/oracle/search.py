@@ -40,6 +40,7 @@ class Search:
     queries: int = 0
     gradients: int = 0
     saw_nan: bool = False
+    was_too_large: bool = False  # a candidate fooled the model, outside the threat model
     has_responded: bool = False  # a gradient was not zero, or a score moved
     reason: str = ""
     failure: str = ""  # how the model failed on it

@@ -29,6 +29,13 @@ class DifferentialEvolution(L0Attack):
     target_above: float = Field(default=0.9, gt=0, lt=1)
     label_below: float = Field(default=0.05, gt=0, lt=1)
 
+    @classmethod
+    def option_names(cls) -> list[str]:
+        """Runs know an attack by its text form, in which `stop` comes after `scale`."""
+        names = [name for name in super().option_names() if name != "stop"]
+        names.insert(names.index("scale") + 1, "stop")
+        return names
+
     def default_queries(self, shape: Shape) -> int:
         return self.population * (self.generations + 1)
 

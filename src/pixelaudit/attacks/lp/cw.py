@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pixelaudit.attacks.base import MinimalLpAttack, Shape
 from pixelaudit.attacks.lp.shrink import shrink_l2, shrink_linf
-from pixelaudit.core.threat import L2, Linf, ThreatModel, in_range, per_image, total
+from pixelaudit.core.threat import in_range, per_image, total
 from pixelaudit.oracle.batch import Batch
 from pixelaudit.oracle.oracle import Oracle
 
@@ -47,7 +47,7 @@ class _Carlini(MinimalLpAttack):
     def run(self, oracle: Oracle, batch: Batch) -> None:
         finishing = min(_FINISHING_STEPS, (oracle.query_cap + 1) // 2)
         best = self._search(oracle, batch, finishing)
-        shrink = shrink_l2 if isinstance(self.threat_model, L2) else shrink_linf
+        shrink = shrink_l2 if self.norm == "l2" else shrink_linf
         shrink(oracle, batch, best, finishing, batch.criterion.margin)
 
     def _search(self, oracle: Oracle, batch: Batch, spared: int) -> Tensor:
@@ -65,10 +65,6 @@ class CarliniL2(_Carlini):
 
     searches: int = Field(default=9, ge=1, le=30)
     stop: Literal["stalled", "never"] = "stalled"
-
-    @property
-    def threat_model(self) -> ThreatModel:
-        return L2(None)
 
     def default_queries(self, shape: Shape) -> int:
         return self.searches * self.steps + _FINISHING_STEPS
@@ -114,15 +110,11 @@ class CarliniLinf(_Carlini):
     """
 
     name: ClassVar[str] = "cw-linf"
-
+    norm: ClassVar[Literal["linf", "l2"]] = "linf"
     learning_rate: float = Field(default=0.005, gt=0, le=1)
     constant: float = Field(default=0.01, gt=0, le=1e10)
     largest_constant: float = Field(default=20, gt=0, le=1e10)
     decrease: float = Field(default=0.9, gt=0, lt=1)
-
-    @property
-    def threat_model(self) -> ThreatModel:
-        return Linf(None)
 
     def default_queries(self, shape: Shape) -> int:
         return 20 * self.steps + _FINISHING_STEPS

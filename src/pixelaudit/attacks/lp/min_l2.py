@@ -7,7 +7,7 @@ import torch
 
 from pixelaudit.attacks.base import MinimalLpAttack, Shape
 from pixelaudit.attacks.lp.shrink import shrink_l2
-from pixelaudit.core.threat import L2, TINY, ThreatModel
+from pixelaudit.core.threat import TINY
 from pixelaudit.oracle.batch import Batch
 from pixelaudit.oracle.oracle import Oracle
 
@@ -18,10 +18,6 @@ class MinL2(MinimalLpAttack):
     """Without a target, up to a tenth of the steps go on choosing the class to aim for."""
 
     name: ClassVar[str] = "min-l2"
-
-    @property
-    def threat_model(self) -> ThreatModel:
-        return L2(None)
 
     def default_queries(self, shape: Shape) -> int:
         return self.steps
@@ -37,7 +33,9 @@ class MinL2(MinimalLpAttack):
         for rivals in nearest.T:
             loss_of = partial(batch.criterion.log_odds, rivals=rivals)
             loss, _, gradient = oracle.value_and_grad(zero, loss_of, is_rounded=False)
-            distances.append((loss + oracle.lead) / L2(None).size(gradient).clamp_min(TINY))
+            distances.append(
+                (loss + oracle.lead) / batch.threat_model.size(gradient).clamp_min(TINY)
+            )
         chosen = nearest.gather(1, torch.stack(distances, 1).argmin(1, keepdim=True))[:, 0]
         loss_of = partial(batch.criterion.log_odds, rivals=chosen)
         shrink_l2(oracle, batch, zero, steps - len(distances), loss_of)

@@ -48,7 +48,6 @@ def default_stride(shape: tuple[int, ...]) -> int:
     return next(s for s in count(1) if np.prod(lattice_size(shape, s)) <= DEFAULT_POSITIONS)
 
 
-@torch.inference_mode()
 def measure(
     setup: Setup, access: Access, stride: int, on_progress: Callable[[int], None]
 ) -> Sensitivity:

@@ -93,5 +93,5 @@ def pixel_map(
         f"Probing {positions:,} positions, {stride} apart: {positions * 2 ** shape[2]:,} queries."
     )
     access = Access(setup.model, setup.first, [Corners()], options)
-    with display, access.evaluating():
+    with display, access.evaluating(), access.autograd_mode(Corners()):
         return PixelMap(**vars(measure(setup, access, stride, display.update)))
