@@ -96,9 +96,8 @@ class Access:
         # Alone, an image's scores are the same to the last bit whatever else is in the run. On a
         # CPU that costs a pixel attack little.
         is_batched = self._backend is not None and (self._has_lp or self._on_gpu)
-        self._batched_judge = (
-            fastest_judge(model, image, self._lp_batch) if is_batched else Judge(model)
-        )
+        size = self._scores.backoff.batch_size  # a larger batch would fall out of the cache
+        self._batched_judge = fastest_judge(model, image, size) if is_batched else Judge(model)
         self._sparse_judge = self._batched_judge if self._on_gpu else Judge(model)
         self.clean_judge = self._sparse_judge if sparse else self._batched_judge
 

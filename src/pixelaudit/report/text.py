@@ -21,4 +21,7 @@ def summary_text(summary: Summary, width: int = 100) -> str:
         Grid("", ["Change", "Accuracy"], accuracy),
         Grid("", headings[:shown], [row[:shown] for row in attacks]),
     ]
+    if summary.errors:
+        failed = counted(summary.errors, "image")
+        parts.append(f"There were errors on {failed}, and an error never counts as robust.")
     return as_text([*parts, *summary.notes, *cautions(summary)], width)
