@@ -43,12 +43,25 @@ class APGD(LpAttack):
     def _descend(self, oracle: Oracle, batch: Batch, loss_of: Callable[[Tensor], Tensor]) -> Tensor:
         """Returns each image's perturbation of the lowest loss."""
         clean, threat = batch.clean, batch.threat_model
-        delta = previous = best = random_start(threat, clean, batch.random)
-        loss, _, gradient = oracle.value_and_grad(delta, loss_of)
+        deltas = random_start(threat, clean, batch.random)
+        rows = torch.arange(len(clean), device=clean.device)
+
+        def evaluate(delta: Tensor) -> tuple[Tensor, Tensor]:
+            found = oracle.value_and_grad(deltas.index_copy_(0, rows, delta), loss_of)
+            return found.loss[rows], found.gradient.index_select(0, rows)
+
+        delta = previous = best = deltas.clone()
+        loss, gradient = evaluate(delta)
         lowest, best_gradient, momentum = loss, gradient, 0.0
         step_size = clean.new_full((len(clean),), 2 * threat.radius)
         was_halved = torch.ones_like(oracle.active)
         for length in _checkpoint_gaps(self.steps):
+            # Most images are fooled early, and on a small model their arithmetic is not free.
+            kept = oracle.active[rows].nonzero()[:, 0]
+            rows, clean, delta, previous = rows[kept], clean[kept], delta[kept], previous[kept]
+            best, gradient, best_gradient = best[kept], gradient[kept], best_gradient[kept]
+            loss, lowest = loss[kept], lowest[kept]
+            step_size, was_halved = step_size[kept], was_halved[kept]
             gains, lowest_before = torch.zeros_like(step_size), lowest
             for _ in range(length):
                 aim = threat.project(
@@ -57,7 +70,7 @@ class APGD(LpAttack):
                 moved = delta + (aim - delta) * (1 - momentum) + (delta - previous) * momentum
                 previous, delta = delta, threat.project(moved, clean)
                 last_loss, momentum = loss, _MOMENTUM
-                loss, _, gradient = oracle.value_and_grad(delta, loss_of)
+                loss, gradient = evaluate(delta)
                 gains += loss < last_loss
                 best = delta.where(per_image(loss < lowest), best)
                 best_gradient = gradient.where(per_image(loss < lowest), best_gradient)
@@ -68,7 +81,7 @@ class APGD(LpAttack):
             step_size = (step_size / 2).where(was_halved, step_size)
             delta = best.where(per_image(was_halved), delta)
             gradient = best_gradient.where(per_image(was_halved), gradient)
-        return best
+        return deltas.index_copy_(0, rows, best)
 
 
 def _checkpoint_gaps(steps: int) -> list[int]:
