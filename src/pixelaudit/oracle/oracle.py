@@ -101,7 +101,7 @@ class Oracle:
         self._history: list[Tensor] = []
         self._asked = self.active.clone()
         self._disguise: Disguise | None = None
-        self._idle_calls = 0
+        self._idle_calls = self._unshared_passes = 0
         judge = access.judge_for(attack)
         self._claims = Claims(searches, self.batch, judge, access.breaker, attack.wanted_confidence)
         self._load(torch.arange(count, device=device), searches[:])
@@ -127,6 +127,17 @@ class Oracle:
         self._has_responded |= (logits != self.batch.logits).any(1)
         return Scores(logits, self._note_images(logits, images, chosen, self._asked))
 
+    def forward(self, images: Tensor) -> Tensor:
+        """Logits of any float images in grey levels, for another library's attack to follow.
+
+        They belong to no row, so the active images share their cost, and none is a candidate.
+        """
+        logits = self._form(images)
+        self._unshared_passes += len(images)
+        each, self._unshared_passes = divmod(self._unshared_passes, int(self.active.sum()) or 1)
+        self._queries += each * self.active
+        self._has_responded |= (logits.detach()[:, None] != self.batch.logits).any(2).all(1).any()
+        return logits
     def value_and_grad(
         self,
         delta: Tensor,
@@ -310,7 +321,10 @@ class Oracle:
         if len(chosen) < len(images):
             images, delta = images[chosen], delta[chosen]
         clean = images.float()
-        delta = self.batch.threat_model.quantise(delta, clean) if is_rounded else delta
+        if self._attack.access == "labels":
+            delta = delta.round()
+        elif is_rounded:
+            delta = self.batch.threat_model.quantise(delta, clean)
         return clean.add_(delta).clamp_(0, 255)
 
     def _ask(self, call: Callable[[slice], Answer], chosen: Tensor) -> list[tuple[slice, Answer]]:
@@ -352,6 +366,8 @@ class Oracle:
             self._saw_nan |= is_nan.any(1)
             logits.copy_(self.batch.logits[:, None].where(is_nan[..., None], logits))
         margins = margins.where(asked & ~is_nan, math.inf)
+        if self._attack.access == "labels":  # it finds the boundary from beyond its threat model
+            are_candidates = are_candidates & (sizes() <= self.batch.threat_model.radius)
         claimed = margins.where(are_candidates, math.inf)
         self._closest = self._closest.minimum(claimed.amin(1))
         if self._attack.stops_at_success:
