@@ -163,15 +163,16 @@ def test_targets(name):
     assert every.reached == (1, 2)
 
 
-def rounding(net):
-    return nn.Sequential(Apply("", lambda x: (x * 15).round() / 15), net)
+def looking_up(net):
+    table = torch.linspace(0, 1, 16)
+    return nn.Sequential(Apply("", lambda x: table[(x * 15).long()] + 0 * x), net)
 
 
 @pytest.mark.parametrize("attack", GUIDED)
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (lambda: rounding(small_cnn()), "rounds its input"),
+        (lambda: looking_up(small_cnn()), "gradient is zero"),
         (
             lambda: nn.Sequential(Apply("", lambda x: torch.tensor(x.tolist())), small_cnn()),
             "autograd cannot follow",
@@ -186,9 +187,9 @@ def test_a_model_without_gradients_is_refused_with_what_would_work(model, cause,
 
 
 def test_the_suite_says_first_why_it_has_no_gradient_attacks(capsys):
-    result = audit(rounding(small_cnn()), noise(2), attacks="standard", progress=True)
+    result = audit(looking_up(small_cnn()), noise(2), attacks="standard", progress=True)
     said = capsys.readouterr().err
-    assert said.index("rounds its input") < said.index("done")
+    assert said.index("gradient is zero") < said.index("done")
     assert "not robustness" in str(result).replace("\n", " ")
     assert [str(budget) for budget in result.summary().accuracy] == [
         "1 pixel",
@@ -245,9 +246,9 @@ def test_a_random_model_is_named_first(draw, capsys):
 
 
 def test_gradients_that_mislead_are_named_first_and_shown_up_by_scores():
-    """A fine sawtooth falls everywhere, yet is the identity at every whole grey level."""
-    sawtooth = Apply("", lambda x: 2 * (x * 255).round() / 255 - x)
-    net = nn.Sequential(sawtooth, small_cnn())
+    """A fine wave falls at every whole grey level, and is the identity there."""
+    wave = Apply("", lambda x: x - (x * 510 * np.pi).sin() / (255 * np.pi))
+    net = nn.Sequential(wave, small_cnn())
     result = audit(net, noise(6), attacks=["fgsm:eps=2/255", "square:eps=2/255,queries=300"])
     first, *_, last = result.summary().notes
     assert "point the wrong way" in first

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from pixelaudit.graph.dense import DenseRewriter, reuse_memory
 from pixelaudit.graph.program import Graph, Node, Program, UnsupportedError
+from pixelaudit.graph.straight_through import is_threshold, rounds, straight_through
 
 # Attention takes these short cuts when no gradient is wanted, as in a capture.
 _INFERENCE_ONLY = {"_native_multi_head_attention", "_transformer_encoder_layer_fwd"}
@@ -17,14 +19,17 @@ _SQUASHES = {"softmax", "_softmax", "log_softmax", "_log_softmax"}
 _MUST_COST = 0.55
 
 
-def differentiable(graph: Graph, batch: int) -> Callable[[Tensor], Tensor]:
-    """`batch` is the size to choose kernels for."""
+def differentiable(graph: Graph, batch: int, with_thresholds: bool) -> Callable[[Tensor], Tensor]:
+    """`batch` is the size to choose kernels for. Gradients pass straight through rounding."""
     program = Program([DenseRewriter(batch, _MUST_COST).rewrite_all(graph)])
+    has_steps = any(rounds(n) or (with_thresholds and is_threshold(n)) for n in program.nodes)
     for node in program.nodes:
         if node.name in _INFERENCE_ONLY:
             raise UnsupportedError(f"it calls {node.name}, which has no gradient")
         if node.name == "copy":
             node.op = _copy
+        elif node.name and has_steps:
+            node.op = partial(straight_through, node.op, with_thresholds)
     reuse_memory(program.nodes, for_autograd=True)
     return lambda images: program.run({graph.image: images, graph.count: len(images)})[0]
 

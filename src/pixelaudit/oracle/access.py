@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -82,7 +82,8 @@ class Access:
                 self.gradients = find_gradients(model.bare, image, twin, self._lp_batch)
             self.scorer = self._scorer(twin, why_none, sparse) if sparse else self._reference()
             if twin is not None and twin.is_stripped:
-                self.unsaturated = twin.dense_form()
+                with suppress(UnsupportedError):  # it differs from the model
+                    self.unsaturated = twin.dense_form()
         self._scores = self.gradients.exact or reference_form(model.bare, self._lp_batch)
         for form in (self.unsaturated, self._scores, self.gradients.rough):
             if form is not None:

@@ -15,8 +15,9 @@ from pixelaudit.graph.bfloat16 import has_bfloat16, in_bfloat16
 from pixelaudit.graph.capture import capture
 from pixelaudit.graph.dense import whole_cost
 from pixelaudit.graph.network import ConeNetwork, DenseNetwork, natural_batch
-from pixelaudit.graph.program import Graph, UnsupportedError
+from pixelaudit.graph.program import Graph, UnsupportedError, in_order
 from pixelaudit.graph.simplify import simplify
+from pixelaudit.graph.straight_through import is_threshold, rounds
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend, to_numpy
 from pixelaudit.oracle.criterion import Criterion
@@ -33,6 +34,8 @@ _HEAVY_ON_CPU, _HEAVY_ON_GPU = 1e7, 2e8
 # correlation of 0.99. Candidates within so many deviations of success are scored again.
 _PROBES, _MOST_NOISE, _DOUBT_IN_DEVIATIONS = 32, 0.15, 8
 _MOST_SLOTS = 1024
+# A folded layer's last bits decide which way some values round, and the whole step is passed on.
+_TOLERANCE_AFTER_STEPS = 0.05
 
 
 class EditScoring(NamedTuple):
@@ -59,6 +62,10 @@ class Twin:
         stripped = None if model.output == "logits" else before_squashing(graph)
         self._graph, self.is_stripped = stripped or graph, stripped is not None
         self._kind = "logits" if stripped else model.output or "logits"
+        nodes = in_order([self._graph.output])
+        self.has_thresholds = any(map(is_threshold, nodes))
+        has_steps = self.has_thresholds or any(map(rounds, nodes))
+        self._tolerance = _TOLERANCE_AFTER_STEPS if has_steps else TOLERANCE
 
     def require_same_scores(self, found: Tensor, expected: Floats, name: str) -> float:
         """The error, as a share of the largest logit."""
@@ -70,7 +77,7 @@ class Twin:
             # The model's own probabilities are no finer than this near 1.
             gaps = (np.abs(ours - theirs) - 1e-6).clip(0) / (2 * theirs + 1e-30)
             error = float(gaps.max()) / max(float(np.abs(logits).max()), 1)
-        if not error <= TOLERANCE:
+        if not error <= self._tolerance:
             raise UnsupportedError(f"its {name} differed from the model by {error:.1e} at start-up")
         return error
 
@@ -79,12 +86,12 @@ class Twin:
         self._require_same_edits(DenseScorer(form), "folded graph")
         return form
 
-    def gradient_form(self, most: int, is_rough: bool = False) -> Form:
+    def gradient_form(self, most: int, with_thresholds: bool, is_rough: bool = False) -> Form:
         graph = in_bfloat16(self._graph) if is_rough else self._graph
         size = min(natural_batch(graph, self._like, least=32), most)
         if self._like.is_cpu and size > 64:
             size //= 2  # the backward pass keeps every map, and fresh memory is slow
-        run = differentiable(graph, size)
+        run = differentiable(graph, size, with_thresholds)
         return tensor_form(
             run, self._kind, self._backend, self._batch_size or size, self.smallest_batch
         )
@@ -104,6 +111,8 @@ class Twin:
             cone = cone if share <= 1 - _WORTHWHILE or is_forced else None
         name, scorer = "cone" if cone else "dense", self._scorer(self._folded, cone)
         error = self._require_same_edits(scorer, "cone" if cone else "folded graph", wants_pairs)
+        if error > TOLERANCE:  # that would drown the effect of most pixels
+            raise UnsupportedError(f"its rounding put the folded graph {error:.1e} off at start-up")
         reason += f"; within {error:.0e} of the model at start-up"
         exact = EditScoring(scorer, name, reason, cone.slots if cone else _MOST_SLOTS)
         if not self.gains_from_bfloat16((cone or self._folded).cost):
