@@ -109,7 +109,7 @@ def test_a_grey_model_is_recognised():
         (constant, {"size": "32x"}, "such as 32x32"),
         (constant, {"size": 100_000}, "past the limit"),
         (constant, {"classes": ["a", "b"]}, "3 classes, but 2 names"),
-        (lambda x: np.zeros(len(x), int), {}, "class numbers"),
+        (lambda x: np.zeros(len(x), int), {}, "only its answer.*--classes"),
         (lambda x: np.full(len(x), 7.0), {}, "class numbers"),
         (lambda x: np.zeros((len(x), 3, 4)), {}, "not a row of scores"),
         (lambda x: np.zeros(3), {}, "not a row of scores"),

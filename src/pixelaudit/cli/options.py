@@ -96,11 +96,13 @@ class ModelOptions:
     ] = None
     classes: Annotated[
         str | None,
-        _model_option("NAMES", "Class names in order: a,b,c or a file with one on each line."),
+        _model_option(
+            "NAMES", "Class names in order: a,b,c or a file with one on each line. Or their number."
+        ),
     ] = None
     output: Annotated[
         str | None,
-        _model_option("KIND", "logits, log-probabilities, probabilities or sigmoids."),
+        _model_option("KIND", "logits, log-probabilities, probabilities, sigmoids or labels."),
     ] = None
     output_name: Annotated[
         str | None,
@@ -134,7 +136,7 @@ class ModelOptions:
     def _parsed(self) -> dict[str, Any]:
         numbers = {"mean": numbers_in("--mean", self.mean), "std": numbers_in("--std", self.std)}
         rest = {name: value for name, value in vars(self).items() if name != "defence"}
-        return rest | numbers | {"classes": _class_names(self.classes)}
+        return rest | numbers | {"classes": _classes(self.classes)}
 
 
 def with_model_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -160,9 +162,11 @@ def numbers_in(option: str, text: str | None) -> Any:
         raise InputError(f"{option} takes numbers such as 0.5,0.5,0.5, not {text!r}") from None
 
 
-def _class_names(text: str | None) -> list[str] | None:
+def _classes(text: str | None) -> list[str] | int | None:
     if text is None:
         return None
+    if text.isdecimal() and not Path(text).is_file():
+        return int(text)
     if "," in text:
         lines = text.split(",")
     else:

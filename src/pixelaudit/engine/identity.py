@@ -36,9 +36,10 @@ def identity_of(model: Model) -> dict[str, Any]:
         model.backend, "weights_digest", lambda: None
     )
     weights = weights_digest()
-    # Scores cannot show a small change in a random model, so its arrays are compared as well.
+    # Random scores, or answers alone, cannot show a small change, so arrays are compared as well.
+    is_coarse = model.is_random or model.output == "labels"
     network = getattr(model.backend, "module", model.backend)
-    code = object_digests(network, with_arrays=model.is_random and weights is None)
+    code = object_digests(network, with_arrays=is_coarse and weights is None)
     draws = np.stack([_probe_scores(model, shape) for _ in range(_DRAWS if model.is_random else 1)])
     return {
         "weights digest": weights,

@@ -10,12 +10,14 @@ from pixelaudit.core.arrays import Floats, Pixels, corner_colours, to_bytes
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.logits import confidence_margin
 from pixelaudit.core.threat import Linf
+from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.oracle.confirmation import Judge
 from pixelaudit.oracle.criterion import Criterion
 from pixelaudit.oracle.gradients import module_form
 from pixelaudit.oracle.probes import cloudy_image
+from pixelaudit.oracle.white_box import white_box
 
 _ROUNDS, _ROUNDS_TO_JUDGE_PACE, _CANDIDATES = 48, 8, 16
 # Far past any audit's budget. With no limit at all, gradients also move a network that is fed
@@ -35,7 +37,7 @@ def why_immovable(model: Model, images: Sequence[Pixels]) -> str:
         if search.moves([_patched(search.closest, rng) for _ in range(_CANDIDATES)]):
             return ""
         margins.append(search.margin)
-        if done >= _ROUNDS_TO_JUDGE_PACE:
+        if done >= _ROUNDS_TO_JUDGE_PACE and model.output != "labels":
             pace = (margins[-1 - _ROUNDS_TO_JUDGE_PACE] - search.margin) / _ROUNDS_TO_JUDGE_PACE
             if pace * (_ROUNDS - done) <= search.margin:
                 break
@@ -64,7 +66,8 @@ class _Search:
             rows = self._model.as_logits(raw)
             margins = np.nan_to_num(confidence_margin(rows, self.label), nan=np.inf)
             best = images[int(margins.argmin())]
-            if margins.min() < self.margin:
+            # Answers alone show no way, so that search wanders.
+            if margins.min() < self.margin or self._model.output == "labels":
                 self.closest, self.margin = best, float(margins.min())
             if margins.min() <= 0:
                 [logits] = self._judge.logits([best])
@@ -113,9 +116,13 @@ def _patched(image: Pixels, rng: np.random.Generator) -> Pixels:
 
 def _by_gradient(model: Model, images: Sequence[Pixels], label: int) -> Iterator[list[Pixels]]:
     """The steps of a descent, if the model has gradients."""
-    if not isinstance(backend := model.backend, TorchBackend):
+    try:
+        searched = white_box(model.bare, images[0])
+    except UnsupportedError:
         return
-    form, threat = module_form(model.bare, len(images)), Linf(_GRADIENT_RADIUS / 255)
+    backend = searched.backend
+    assert isinstance(backend, TorchBackend)
+    form, threat = module_form(searched, len(images)), Linf(_GRADIENT_RADIUS / 255)
     form.defence = model.defence
     clean = changed = torch.from_numpy(np.stack(images)).to(backend.like.device).float()
     criterion = Criterion(torch.full((len(images),), label, device=clean.device))

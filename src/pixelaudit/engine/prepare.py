@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from pixelaudit.attacks.base import Attack
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.classes import Classes
@@ -42,7 +44,7 @@ def prepare(
             found = " and ".join(f"{name} is {h}x{w}" for (h, w), name in sizes.items())
             raise InputError(f"the images differ in size ({found}): give the model's with --size")
         dataset = _of_one_size(dataset, parse_size(original.shape[:2]))
-    model = calibrate(model, original, dataset.channels)
+    model = calibrate(model, original, dataset.channels, _classes_in(dataset))
     assert model.classes is not None
     label_of, classes, notes = match_labels(dataset, model.classes)
     if label_of is None and model.doubt:
@@ -74,6 +76,18 @@ def prepare(
     return Setup(
         replace(model, classes=classes), classes, dataset, label_of, first, [*dataset.notes, *notes]
     )
+
+
+def _classes_in(dataset: Dataset) -> Classes | None:
+    """Those that the data names. Numbers settle them only if none is missing, from 0 up."""
+    names = dataset.label_names
+    if names is not None and not all(name.isdecimal() for name in names):
+        return Classes(len(names), tuple(names)) if len(names) > 1 else None
+    if names is None and dataset.labels is None:
+        return None
+    numbers = np.unique(np.array(dataset.labels if names is None else list(map(int, names))))
+    is_complete = len(numbers) > 1 and np.array_equal(numbers, np.arange(len(numbers)))
+    return Classes(len(numbers)) if is_complete else None
 
 
 def _of_one_size(dataset: Dataset, size: tuple[int, int]) -> Dataset:

@@ -107,6 +107,8 @@ class _Recorder(TorchDispatchMode):
 
     def _sized_by_image(self, node: Node, given: dict[str, Any]) -> bool:
         """For a call whose result can have any size. Indexing has one only with a mask."""
+        if node.name == "one_hot" and node.args["num_classes"] > 0:
+            return False
         if node.name == "index":
             masks = [
                 item for item in given["indices"] if item is not None and item.dtype == torch.bool

@@ -48,11 +48,11 @@ def simplify(graph: Graph) -> Graph:
             shared.add(node)
     output = new[graph.output]
     for node in in_order([output]):
-        _settle_constants(node)
+        settle_constants(node)
     return Graph(graph.image, graph.count, output)
 
 
-def _settle_constants(node: Node) -> None:
+def settle_constants(node: Node) -> None:
     def settle(value: Any) -> Any:
         if isinstance(value, list):
             return [settle(item) for item in value]

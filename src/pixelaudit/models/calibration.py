@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.arrays import Floats, Ints, Pixels, to_bytes
 from pixelaudit.core.backoff import Backoff
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.logits import TOLERANCE, UNDERFLOW_DEPTH, disagreement
 from pixelaudit.core.resize import frame
+from pixelaudit.models.answers import are_plainly_answers, choose_answers, classes_of, one_hot
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import choose_output, scores_in
 from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about, logits_of
@@ -18,16 +19,22 @@ from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about, logit
 # Past this share of the largest logit, a batch would mislead a search, and not only a close call.
 _MISLEADING_BATCH_EFFECT = 0.01
 _LARGE_IMAGE = 2**22
+_HALVINGS, _REPEATS = 10, 16
 
 
-def calibrate(model: Model, image: Pixels, likely_channels: int) -> Model:
-    """A model that does not say whether it is grey or colour is offered both."""
+def calibrate(
+    model: Model, image: Pixels, likely_channels: int, likely_classes: Classes | None = None
+) -> Model:
+    """A model that does not say whether it is grey or colour is offered both.
+
+    `likely_classes` serve a model that gives only its answer, and whose classes were not stated.
+    """
     stated = model.framing.channels
     failures = []
     for channels in [stated] if stated else [likely_channels, 4 - likely_channels]:
         framed = frame(image, replace(model.framing, channels=channels))
         try:
-            return _calibrated(model, framed)
+            return _calibrated(model, framed, likely_classes)
         except ModelError as error:
             about_size = re.search("size|shapes|dimension|bounds|height|width", str(error))
             hint = "; is that its size?" if about_size else ""
@@ -39,18 +46,19 @@ def calibrate(model: Model, image: Pixels, likely_channels: int) -> Model:
     raise InputError(failures[0])
 
 
-def _calibrated(model: Model, image: Pixels) -> Model:
+def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> Model:
     noise = np.random.default_rng(0).integers(256, size=image.shape, dtype=np.uint8)
     # The dim copy has another range than its batch, which shows any statistic taken over a batch.
     probes = np.stack([image, image // 3, noise, np.zeros_like(image), np.full_like(image, 255)])
     if image.size > _LARGE_IMAGE:  # five at once could take more memory than the audit itself
         model = replace(model, backoff=Backoff(2))
-    model, together = _with_output_chosen(replace(model, asks_alone=False), probes)
+    model, together = _with_output_chosen(replace(model, asks_alone=False), probes, likely_classes)
     if np.isnan(together[0]).any():
         raise InputError("it returns NaN for the first image: check its weights")
     count = max(2, together.shape[1])
     if model.classes is not None and model.classes.count != count:
-        raise InputError(f"it has {count} classes, but {model.classes.count} names were given")
+        given = "names were given" if model.classes.names else "were given"
+        raise InputError(f"it has {count} classes, but {model.classes.count} {given}")
     model = replace(model, classes=model.classes or Classes(count))
     try:
         first = model.raw(probes[:1])
@@ -59,6 +67,8 @@ def _calibrated(model: Model, image: Pixels) -> Model:
         first = model.raw(probes[:1])
     again, dim = model.raw(probes[:1]), model.raw(probes[1:2])
     is_random = not np.allclose(first, again, rtol=1e-3, atol=1e-4)
+    if model.output == "labels" and not is_random:
+        is_random = _wavers_between(model, probes, together.argmax(1))
     seen = np.concatenate([together, first, dim])
     kind = _kind_of(seen, model.output)
     height, width, channels = image.shape
@@ -85,17 +95,45 @@ def _calibrated(model: Model, image: Pixels) -> Model:
     return model
 
 
-def _with_output_chosen(model: Model, probes: Pixels) -> tuple[Model, Floats]:
-    outputs = model.outputs(probes)
-    name = model.output_name
-    if name is None:
-        name = choose_output(outputs, len(probes), model.classes)
+def _with_output_chosen(
+    model: Model, probes: Pixels, likely_classes: Classes | None
+) -> tuple[Model, Floats]:
+    outputs, count, name = model.outputs(probes), len(probes), model.output_name
+    if name is None and model.output == "labels":
+        name = choose_answers(outputs, count)
+    elif name is None:
+        name = choose_output(outputs, count, model.classes)
     elif name not in outputs:
         known = ", ".join(filter(None, outputs)) or "one, which has no name"
         raise InputError(f"it has no output {name!r} for --output-name, only {known}")
     provenance = replace(model.provenance, output_name=name if len(outputs) > 1 else None)
     model = replace(model, output_name=name, provenance=provenance)
-    return model, scores_in(outputs, name, len(probes))
+    if model.output is None and are_plainly_answers(outputs[name], count):
+        model = replace(model, output="labels")
+    if model.output != "labels":
+        return model, scores_in(outputs, name, count)
+    classes = model.classes or classes_of(outputs[name], count, likely_classes)
+    try:
+        return replace(model, classes=classes), one_hot(outputs, name, count, classes)
+    except ModelError as error:  # it took the images, so their size is not the cause
+        raise InputError(str(error)) from error
+
+
+def _wavers_between(model: Model, probes: Pixels, answers: Ints) -> bool:
+    """A random model's answers show it only near a boundary, which halving finds."""
+    if not len(others := np.flatnonzero(answers != answers[0])):
+        return False
+
+    dither = np.random.default_rng(0).uniform(-0.49, 0.49, probes[0].shape)  # for finer steps
+
+    def answer(image: Floats) -> int:
+        return int(model.raw(to_bytes(image + dither)[None]).argmax())
+
+    near, far = probes[0].astype(float), probes[others[0]].astype(float)
+    for _ in range(_HALVINGS):
+        middle = (near + far) / 2
+        near, far = (middle, far) if answer(middle) == answers[0] else (near, middle)
+    return any(len({answer(end) for _ in range(_REPEATS)}) > 1 for end in (near, far))
 
 
 def _are_fine(raw: Floats, kind: OutputKind) -> bool:
@@ -113,6 +151,7 @@ def _kind_of(raw: Floats, stated: OutputKind | None) -> OutputKind:
         return "sigmoids" if (stated, detected) == ("probabilities", "sigmoids") else stated
     if raw.shape[1] == 1 and raw.min() >= 0 and raw.max() > 1 and (raw == np.rint(raw)).all():
         raise InputError(
-            "it seems to return class numbers: return its scores, or say --output logits"
+            "it seems to return class numbers: say --output labels (output=), or else "
+            "--output logits"
         )
     return detected

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.models.code import file_digests
 from pixelaudit.models.model import Model
@@ -29,7 +28,7 @@ def load_model(
     preset: str | None = None,
     layout: Layout | None = None,
     weights: str | os.PathLike[str] | None = None,
-    classes: Sequence[str] | None = None,
+    classes: Sequence[str] | int | None = None,
     output: OutputKind | None = None,
     output_name: str | int | None = None,
     device: str = "auto",
@@ -45,8 +44,9 @@ def load_model(
     less `mean`, over `std`; `preset` is caffe, tf or torch in their place. A plain callable gets
     uint8 (N, H, W, C) and returns scores. `size` is (height, width); it and `channels` default to
     the model's own, or else to the data's. `output_name` is the name or the place of the scores
-    among several outputs, and `output` is their kind. `trust` lets a model's file run code. The
-    last four options are for a URL.
+    among several outputs, and `output` is their kind: "labels" for a model that gives only its
+    answer. `classes` is their names in order, or their number. `trust` lets a model's file run
+    code. The last four options are for a URL.
     """
     wanted = Wanted(
         size, channels, mean, std, scale, bgr, preset, layout, weights, classes, output,
@@ -85,11 +85,11 @@ def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
             raise InputError(f"{name} has its own settings, so the model options would be ignored")
     else:
         model = _wrap(loaded, name, wanted, is_ours)
-        names = None if wanted.classes is None else list(map(str, wanted.classes))
+        stated = wanted.classes_for(None)
         weights = os.fspath(wanted.weights) if wanted.weights else None
         model = replace(
             model,
-            classes=loaded.classes if names is None else Classes(len(names), tuple(names)),
+            classes=wanted.classes_for(loaded.classes),
             output=wanted.output,
             output_name=None if wanted.output_name is None else str(wanted.output_name),
             provenance=replace(model.provenance, weights=weights),
@@ -103,7 +103,7 @@ def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
             "output_name": model.output_name,
             **{option: model.settings[option] for option in given if option in model.settings},
             "weights": weights,
-            "classes": names,
+            "classes": stated and (list(stated.names) or stated.count),
         }
     if not is_ours:
         return model

@@ -14,6 +14,7 @@ from pixelaudit.core.errors import ModelError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
+from pixelaudit.models.answers import choose_answers, one_hot
 from pixelaudit.models.outputs import Outputs, choose_output, named_outputs, scores_in
 from pixelaudit.models.provenance import Provenance
 from pixelaudit.models.scores import OutputKind, logits_of
@@ -47,7 +48,10 @@ class Model:
         return self.provenance.settings()
 
     def raw(self, images: Pixels) -> Floats:
-        """The model's own outputs for uint8 (N, H, W, C) images, a row for each."""
+        """The model's own outputs for uint8 (N, H, W, C) images, a row for each.
+
+        If it gives only its answer, that is a one-hot row.
+        """
         images = images if self.defence is None else self.defence(images)
         parts = np.split(images, len(images)) if self.asks_alone else [images]
         return np.concatenate([self._scores(part) for part in parts])
@@ -55,9 +59,12 @@ class Model:
     def _scores(self, images: Pixels) -> Floats:
         count = max(len(images), self.smallest_batch)
         outputs, name = self._outputs(images), self.output_name
-        if name is None:
-            name = choose_output(outputs, count, self.classes)
-        rows = scores_in(outputs, name, count)[: len(images)]
+        if self.output == "labels":
+            name = choose_answers(outputs, count) if name is None else name
+            rows = one_hot(outputs, name, count, self.classes)[: len(images)]
+        else:
+            name = choose_output(outputs, count, self.classes) if name is None else name
+            rows = scores_in(outputs, name, count)[: len(images)]
         width = max(rows.shape[1], 2)
         if self.output is not None and self.classes and width != self.classes.count:
             raise ModelError(f"it gave {width} scores for each image, and not {self.classes.count}")

@@ -22,6 +22,7 @@ _DTYPES = {
         **{"float": "float32", "double": "float64"},  # noqa: PIE800
     }.items()
 }
+_OUTPUT_TYPES = {*_DTYPES, "tensor(bool)", "tensor(string)"}
 
 
 class _Session:
@@ -34,7 +35,7 @@ class _Session:
         options.log_severity_level, options.intra_op_num_threads = 4, threads
         self._model = model
         self.inner = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-        self._outputs = [o.name for o in self.inner.get_outputs() if o.type in _DTYPES]
+        self._outputs = [o.name for o in self.inner.get_outputs() if o.type in _OUTPUT_TYPES]
 
     def __call__(self, values: NDArray[Any]) -> Outputs:
         arrays = self.inner.run(self._outputs, {self._input: values}) if self._outputs else []

@@ -22,7 +22,7 @@ def named_outputs(result: Any, name: str = "") -> dict[str, Any]:
         parts = dict(result)
     elif isinstance(result, tuple) and hasattr(result, "_fields"):
         parts = dict(zip(result._fields, result, strict=True))
-    elif isinstance(result, tuple) or _is_list_of_outputs(result):
+    elif _is_tuple_of_outputs(result) or _is_list_of_outputs(result):
         parts = dict(enumerate(result))
     elif hasattr(result, "logits"):
         parts = {"logits": result.logits}
@@ -32,6 +32,11 @@ def named_outputs(result: Any, name: str = "") -> dict[str, Any]:
     for key, part in parts.items():
         found |= named_outputs(part, f"{name}.{key}" if name else str(key))
     return found
+
+
+def _is_tuple_of_outputs(result: Any) -> bool:
+    """A tuple may also be the answers themselves, with one for each image."""
+    return isinstance(result, tuple) and not (result and all(map(np.isscalar, result)))
 
 
 def _is_list_of_outputs(result: Any) -> bool:
@@ -77,7 +82,8 @@ def choose_output(outputs: Outputs, count: int, classes: Classes | None) -> str:
     if not possible:
         raise InputError(
             f"none of its outputs, {shown or 'nothing'}, is plainly a score for each class: "
-            "have it return those scores, or name them with --output-name (output_name=)"
+            "name the scores with --output-name (output_name=), or say --output labels if it "
+            "gives only its answer"
         )
     raise InputError(
         f"more than one of its outputs, {shown}, could be the class scores: "
@@ -108,15 +114,22 @@ def _follows_from(other: NDArray[Any], scores: NDArray[Any]) -> bool:
     )
 
 
-def scores_in(outputs: Outputs, name: str, count: int) -> NDArray[Any]:
+def output_named(outputs: Outputs, name: str, count: int) -> NDArray[Any]:
     if name not in outputs:
         raise ModelError(f"it gave no output {name!r} for {count} images, only {list(outputs)}")
-    output = outputs[name]
+    return outputs[name]
+
+
+def scores_in(outputs: Outputs, name: str, count: int) -> NDArray[Any]:
+    output = output_named(outputs, name, count)
     if (rows := as_rows(output, count)) is None:
         raise ModelError(
             f"it returned {output.dtype} of shape {output.shape} for {count} images, "
             "and not a row of scores for each"
         )
     if rows.dtype.kind != "f" and rows.shape[1] == 1:
-        raise ModelError("it returned class numbers, and not a score for each class")
+        raise ModelError(
+            "it returned one integer for each image: if those are class numbers, "
+            "say --output labels (output=)"
+        )
     return rows.astype(np.result_type(rows.dtype, np.float32))

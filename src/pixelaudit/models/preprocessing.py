@@ -33,6 +33,9 @@ class Preprocessing(NamedTuple):
         return max(len(self.mean), len(self.std)) == 3
 
 
+GREY_LEVELS = Preprocessing([0], [1], 255, False)  # pixels as they are
+
+
 def preset(name: str) -> dict[str, Any]:
     """Keras's `caffe`, `tf` and `torch`; also `unit` (0..1) and `pixel` (0..255)."""
     space = space_named(name)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,7 +29,7 @@ class Wanted:
     preset: str | None = None
     layout: Layout | None = None
     weights: str | os.PathLike[str] | None = None
-    classes: Sequence[str] | None = None
+    classes: Sequence[str] | int | None = None
     output: OutputKind | None = None
     output_name: str | int | None = None
     device: str = "auto"
@@ -45,6 +46,8 @@ class Wanted:
             require_choice("output", self.output, OutputKind)
         if self.layout is not None:
             require_choice("layout", self.layout, Layout)
+        if isinstance(self.classes, Integral):
+            require_whole("classes", self.classes, least=2)
         require_whole("retries", self.retries, least=0)
         require_whole("max batch", self.max_batch)
         if not (self.timeout > 0 and (self.rate_limit is None or self.rate_limit > 0)):
@@ -53,6 +56,14 @@ class Wanted:
     @property
     def framing(self) -> Framing:
         return Framing(None if self.size is None else parse_size(self.size), self.channels)
+
+    def classes_for(self, own: Classes | None) -> Classes | None:
+        """A count leaves a model the names that it has."""
+        if self.classes is None:
+            return own
+        if isinstance(self.classes, int | Integral):
+            return own if own and own.count == self.classes else Classes(int(self.classes))
+        return Classes(len(names := tuple(map(str, self.classes))), names)
 
     @property
     def preprocessing(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from pixelaudit.core.arrays import Floats
 from pixelaudit.core.errors import ModelError
 
-OutputKind = Literal["logits", "log-probabilities", "probabilities", "sigmoids"]
+OutputKind = Literal["logits", "log-probabilities", "probabilities", "sigmoids", "labels"]
 
 _SLACK = 1e-3
 # Log-probabilities and masked logits reach minus infinity; differences must stay finite.
@@ -74,7 +74,7 @@ def to_logits(raw: Tensor, kind: OutputKind) -> Tensor:
     if width == 1 and kind == "log-probabilities":
         raw, kind = raw.exp(), "probabilities"
     logits = raw
-    if kind in ("probabilities", "sigmoids"):
+    if kind in ("probabilities", "sigmoids", "labels"):
         limits = torch.finfo(raw.dtype)
         # The gradient is 1 / raw, which must stay finite.
         logits = raw.clamp_min(limits.tiny * (1 if raw.requires_grad else limits.eps)).log()

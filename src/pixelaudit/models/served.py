@@ -64,12 +64,14 @@ def load(text: str, wanted: Wanted) -> Loaded:
 
 
 def _outputs(reply: Any) -> Outputs:
-    """Each output of numbers, by its name and in the shape that the reply declares."""
+    """Each output, by its name and in the shape that the reply declares."""
     try:
         outputs = {}
         for output in reply["outputs"]:
             datatype = output["datatype"]
-            if datatype.startswith(("FP", "INT", "UINT")):
+            if datatype == "BYTES":  # class names, whose declared shape may count their bytes
+                outputs[str(output["name"])] = np.array(output["data"], object)
+            elif datatype.startswith(("FP", "INT", "UINT", "BOOL")):
                 dtype = {"FP16": "float32", "FP32": "float32", "FP64": "float64"}.get(datatype)
                 values = np.array(output["data"], dtype or datatype.lower())
                 outputs[str(output["name"])] = values.reshape(output.get("shape", values.shape))

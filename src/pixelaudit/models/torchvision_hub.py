@@ -11,6 +11,7 @@ from PIL import Image
 from torchvision.transforms import functional
 
 from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, as_input_error
 from pixelaudit.core.framing import Framing
 from pixelaudit.models.imagenet import published_classes
@@ -52,7 +53,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
     options |= {"image_size": side} if name.startswith("vit_") else {}
     with torch.random.fork_rng(devices=[]):
         module = torchvision.models.get_model(
-            name, num_classes=len(wanted.classes or names), **options
+            name, num_classes=(wanted.classes_for(None) or Classes(len(names))).count, **options
         )
     if wanted.weights is None:
         with as_input_error(f"cannot load {text}", Exception, advice="--weights takes a file"):

@@ -11,6 +11,7 @@ import torch
 from pixelaudit.core.arrays import Pixels, images_within
 from pixelaudit.core.errors import InputError, require_choice, require_whole
 from pixelaudit.core.threat import L0
+from pixelaudit.graph.decision import BeforeDecision
 from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
@@ -22,6 +23,7 @@ from pixelaudit.oracle.forms import Form, reference_form
 from pixelaudit.oracle.gradients import Gradients, find_gradients
 from pixelaudit.oracle.scorers import DenseScorer
 from pixelaudit.oracle.twin import Twin
+from pixelaudit.oracle.white_box import white_box
 
 if TYPE_CHECKING:
     from pixelaudit.attacks import Attack
@@ -57,7 +59,11 @@ class Access:
     ) -> None:
         self.model, self._image, self._options = model, image, options
         self.breaker = CircuitBreaker(model, image)
-        self._backend = model.backend if isinstance(model.backend, TorchBackend) else None
+        # Searches read this model's scores. It is the user's own, unless that one hides them.
+        self._searched, why_hidden = self._white_box()
+        self.has_scores = self._searched.output != "labels"
+        backend = self._searched.backend
+        self._backend = backend if isinstance(backend, TorchBackend) else None
         self.device = torch.device("cpu") if self._backend is None else self._backend.like.device
         self._on_gpu = self.device.type == "cuda"
         self.evaluator, self.reasons = "dense", list[str]()
@@ -71,20 +77,22 @@ class Access:
         self._edit_lanes = images_within(
             _LANE_PIXELS[self._on_gpu], image.shape, 1, 1024 if self._on_gpu else 64
         )
-        self.gradients = Gradients(problem="it gives scores alone")
-        # A softmax or a sigmoid saturates, so attacks see the scores before it where they can.
+        problem = "it gives scores alone" if self.has_scores else "it gives only its answer"
+        self.gradients = Gradients(problem=problem)
+        # A softmax, a sigmoid or an argmax saturates, so attacks see the scores before it.
         self.unsaturated: Form | None = None
         with self.evaluating():
-            twin, why_none = self._twin()
-            if self._backend is not None and (
-                self._has_lp or any(a.access == "gradients" for a in sparse)
-            ):
-                self.gradients = find_gradients(model.bare, image, twin, self._lp_batch)
+            twin, why_none = (None, why_hidden) if why_hidden else self._twin()
+            if not why_hidden and (self._has_lp or any(a.access == "gradients" for a in sparse)):
+                self.gradients = find_gradients(self._searched, image, twin, self._lp_batch)
             self.scorer = self._scorer(twin, why_none, sparse) if sparse else self._reference()
             if twin is not None and twin.is_stripped:
                 with suppress(UnsupportedError):  # it differs from the model
                     self.unsaturated = twin.dense_form()
-        self._scores = self.gradients.exact or reference_form(model.bare, self._lp_batch)
+        self._scores = self.gradients.exact or reference_form(self._searched, self._lp_batch)
+        if self._backend is not None and isinstance(self._backend.module, BeforeDecision):
+            self.unsaturated = self.unsaturated or self._scores
+            self.reasons.append("searches read the scores before its answer")
         for form in (self.unsaturated, self._scores, self.gradients.rough):
             if form is not None:
                 form.defence = model.defence
@@ -130,17 +138,20 @@ class Access:
         is_rough = attack.access == "gradients" and threat.limit and not isinstance(threat, L0)
         return (self.gradients.rough if is_rough else None) or self._scores
 
+    def _white_box(self) -> tuple[Model, str]:
+        """Or else the model itself, and why its layers or scores cannot be reached."""
+        try:
+            return white_box(self.model.bare, self._image, self._options.evaluator != "dense"), ""
+        except UnsupportedError as error:
+            return self.model.bare, str(error)
+
     def _twin(self) -> tuple[Twin | None, str]:
         """The model's graph, or why there is none."""
-        if self._backend is None:
-            return None, "its layers cannot be seen from PyTorch"
         if self._options.evaluator == "dense":
             return None, "as asked"
         try:
             is_rough_allowed = self._options.precision == "auto"
-            return Twin(
-                self.model.bare, self._image, self._options.batch_size, is_rough_allowed
-            ), ""
+            return Twin(self._searched, self._image, self._options.batch_size, is_rough_allowed), ""
         except UnsupportedError as error:
             return None, str(error)
 
@@ -165,4 +176,4 @@ class Access:
     def _reference(self) -> DenseScorer:
         pixels = _OUTSIDE_PIXELS if self._backend is None else _DENSE_PIXELS[self._on_gpu]
         size = images_within(pixels, self._image.shape, most=4096 if self._on_gpu else 256)
-        return DenseScorer(reference_form(self.model.bare, self._options.batch_size or size))
+        return DenseScorer(reference_form(self._searched, self._options.batch_size or size))

@@ -27,7 +27,7 @@ def repeating(run: RunReader) -> str:
     words += [word for attack in attacks for word in ("-a", attack)]
     words += [word for text in model.pop("defence", []) for word in ("--defence", text)]
     model["size"] = "x".join(map(str, model.get("size") or ())) or None
-    names = model.get("classes") or []
+    names = model["classes"] if isinstance(model.get("classes"), list) else []  # or their number
     if len(names) > _MOST_NAMES or any("," in name for name in names):
         model["classes"] = "YOUR-CLASSES.txt"
     options = {"labels": info.arguments.get("labels"), **model, **options}

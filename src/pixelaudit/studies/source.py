@@ -33,7 +33,8 @@ Examples = tuple[Result, str]
 def fit_target(model: Model, run: RunReader, batch_size: int | None = None) -> Judge:
     """Calibrate a model on the run's images, and refuse it unless it has the run's classes."""
     [image] = some_images(run, 1)
-    model = calibrate(model, image, image.shape[2])
+    classes = Classes(run.info.classes, tuple(run.info.class_names))
+    model = calibrate(model, image, image.shape[2], classes)
     assert model.classes is not None
     _require_same_classes(model.name, model.classes, run.info)
     image = frame(image, model.framing)
