@@ -17,7 +17,9 @@ from pixelaudit.core.resize import frame
 def onnx(source, options):
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(source)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = torch.get_num_threads()
+    session = onnxruntime.InferenceSession(source, settings)
     [declared] = session.get_inputs()
     size = declared.shape[0] if isinstance(declared.shape[0], int) else 256
 
@@ -101,6 +103,7 @@ if __name__ == "__main__":
     parser.add_argument("--images", type=int, default=400)
     parser.add_argument("--batch", type=int, default=64, help="of the library's ready batches")
     parser.add_argument("--queries", type=int, default=4000, help="for each of four images")
+    parser.add_argument("--attack", default="de:stop=never", help="that spends all its queries")
     for option in ("--mean", "--std"):
         parser.add_argument(option, type=float, nargs=3)
     parser.add_argument("--scale", type=float)
@@ -127,7 +130,7 @@ if __name__ == "__main__":
     ready = prepare(parts[0])
     before = rate(run, ready, len(parts[0]))
     start_up, whole = (
-        pa.audit(model, four, attacks=f"de:stop=never,queries={queries}", progress=False).info
+        pa.audit(model, four, attacks=f"{arguments.attack},queries={queries}", progress=False).info
         for queries in (1, arguments.queries)
     )
     plain = (before + rate(run, ready, len(parts[0]))) / 2

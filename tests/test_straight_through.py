@@ -38,6 +38,7 @@ STEPS = {
     "integer division": lambda x: ((x * 255).int() // 32 * 32) / 255,
     "bit mask": lambda x: ((x * 255).byte() & 0xE0).float() / 255,
     "shifts": lambda x: ((x * 255).to(torch.uint8) >> 5 << 5) / 255,
+    "integer product": lambda x: (x * 255).round().int() @ torch.eye(6, dtype=torch.int32) / 255,
     "in place": in_place,
     "signed rounding": lambda x: (x - 0.5).sign() * ((x - 0.5).abs() * 1000 + 0.5).floor() / 1000,
     "detach": lambda x: x.detach(),

@@ -7,6 +7,8 @@ from pixelaudit.core.arrays import Floats
 # Further below the top than this, a log-probability is mostly underflow.
 UNDERFLOW_DEPTH = 60
 TOLERANCE = 2e-4  # of the largest logit: two ways to compute the scores agree within it
+# In a model that rounds, the last bits decide which way some values go, by a whole step.
+TOLERANCE_AFTER_STEPS = 0.05
 
 
 def softmax(logits: Floats) -> Floats:

@@ -117,7 +117,7 @@ def _patched(image: Pixels, rng: np.random.Generator) -> Pixels:
 def _by_gradient(model: Model, images: Sequence[Pixels], label: int) -> Iterator[list[Pixels]]:
     """The steps of a descent, if the model has gradients."""
     try:
-        searched = white_box(model.bare, images[0])
+        searched = white_box(model.bare, images[0]).model
     except UnsupportedError:
         return
     backend = searched.backend

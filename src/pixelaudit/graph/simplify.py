@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pixelaudit.graph.capture import pick
 from pixelaudit.graph.layers import (
     Conv,
     Footprint,
@@ -37,7 +38,9 @@ def simplify(graph: Graph) -> Graph:
             new[old] = old
             continue
         node = old.rewired(new.__getitem__)
-        if node.name == "batch_norm":
+        if node.op is pick and node.first.name == "max_pool2d_with_indices":
+            node = _without_indices(node)
+        elif node.name == "batch_norm":
             node = _batch_norm(node, foldable=node.first not in shared)
         elif node.name in _ARITHMETIC and node.inputs == [node.first] and node.first not in shared:
             node = _into_conv(node)
@@ -157,6 +160,12 @@ def _pool(node: Node) -> Node:
     )
     pool = Pool(node.name == "max_pool2d", footprints, lambda maps: op(maps, **settings))
     return Node(pool, {"input": node.first}, node.shape)
+
+
+def _without_indices(picked: Node) -> Node:
+    if picked.args["index"] != 0:
+        return picked
+    return _pool(Node(aten.max_pool2d.default, picked.first.args, picked.shape))
 
 
 def _averages_everything(node: Node) -> bool:

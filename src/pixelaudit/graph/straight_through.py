@@ -50,6 +50,7 @@ _ON_BOOLEANS = _rules(
     ("or logical_or bitwise_or", lambda one, other: one + other - one * other),
 )
 _ON_INTEGERS = _rules(
+    ("matmul mm", lambda x, weights: x.float() @ weights.float()),
     ("lshift bitwise_left_shift", lambda x, bits: x * 2**bits),
     ("and bitwise_and or bitwise_or", lambda x, _: x),  # a mask of its low bits
 )

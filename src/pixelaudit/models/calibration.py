@@ -133,7 +133,7 @@ def _wavers_between(model: Model, probes: Pixels, answers: Ints) -> bool:
     for _ in range(_HALVINGS):
         middle = (near + far) / 2
         near, far = (middle, far) if answer(middle) == answers[0] else (near, middle)
-    return any(len({answer(end) for _ in range(_REPEATS)}) > 1 for end in (near, far))
+    return any(answer(near) != answers[0] or answer(far) == answers[0] for _ in range(_REPEATS))
 
 
 def _are_fine(raw: Floats, kind: OutputKind) -> bool:

@@ -25,7 +25,7 @@ _DTYPES = {
 _OUTPUT_TYPES = {*_DTYPES, "tensor(bool)", "tensor(string)"}
 
 
-class _Session:
+class Session:
     """Travels to another machine as the model's own bytes."""
 
     def __init__(self, model: Path | bytes, threads: int) -> None:
@@ -45,17 +45,24 @@ class _Session:
     def _input(self) -> str:
         return str(self.inner.get_inputs()[0].name)
 
+    def content(self) -> bytes:
+        """With the weights that it keeps in other files. The format allows 2 GB."""
+        if isinstance(self._model, bytes):
+            return self._model
+        import onnx
+
+        return bytes(onnx.load(self._model, "protobuf").SerializeToString())
+
     def __reduce__(self) -> tuple[Any, ...]:
-        content = self._model.read_bytes() if isinstance(self._model, Path) else self._model
-        return _Session, (content, 1)
+        return Session, (self.content(), 1)
 
 
 def load(text: str, wanted: Wanted) -> Loaded:
     require_extra("onnx", "onnxruntime")
 
-    def open_session(threads: int) -> _Session:
+    def open_session(threads: int) -> Session:
         with as_input_error(f"{path} is not a readable ONNX model", Exception):
-            return _Session(path.resolve(), threads)
+            return Session(path.resolve(), threads)
 
     path = existing_file(text)
     session, workers = open_session(0), 1

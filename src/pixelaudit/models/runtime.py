@@ -31,25 +31,23 @@ class Runtime:
 
 class RuntimeBackend:
     def __init__(self, runtime: Runtime, preprocessing: Preprocessing) -> None:
-        self._runtime, self._preprocessing = runtime, preprocessing
+        self.runtime, self.preprocessing = runtime, preprocessing
         mean, std = np.array(preprocessing.mean), np.array(preprocessing.std)
         self._gain, self._offset = preprocessing.scale / 255 / std, -mean / std
         self._pool = ThreadPoolExecutor(runtime.workers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if len(self._runtime.files) > 1:
-            raise TypeError("its weights are in a file of their own")
-        return RuntimeBackend, (self._runtime, self._preprocessing)
+        return RuntimeBackend, (self.runtime, self.preprocessing)
 
     def weights_digest(self) -> str | None:
         digests = []
-        for file in self._runtime.files:
+        for file in self.runtime.files:
             with file.open("rb") as content:
                 digests.append(hashlib.file_digest(content, "sha256").hexdigest())
         return " ".join(digests) or None
 
     def __call__(self, images: Pixels) -> Outputs:
-        runtime = self._runtime
+        runtime = self.runtime
         size = runtime.signature.batch or runtime.max_batch or len(images)
         calls = -(-len(images) // size)
         share = size * -(-calls // runtime.workers)
@@ -59,7 +57,7 @@ class RuntimeBackend:
         return _joined(list(self._pool.map(self._in_turn, shares, [size] * len(shares))))
 
     def _in_turn(self, images: Pixels, size: int) -> Outputs:
-        run, signature, count = self._runtime.run, self._runtime.signature, len(images)
+        run, signature, count = self.runtime.run, self.runtime.signature, len(images)
         if signature.batch and count % size:
             images = np.resize(images, (count + -count % size, *images.shape[1:]))
         inputs = self._inputs(images)
@@ -68,8 +66,8 @@ class RuntimeBackend:
         return {name: output[:count] for name, output in _joined(replies).items()}
 
     def _inputs(self, images: Pixels) -> NDArray[Any]:
-        dtype, is_planar = self._runtime.dtype, self._runtime.signature.layout == "nchw"
-        images = images[..., ::-1] if self._preprocessing.bgr else images
+        dtype, is_planar = self.runtime.dtype, self.runtime.signature.layout == "nchw"
+        images = images[..., ::-1] if self.preprocessing.bgr else images
         laid_out = images.transpose(0, 3, 1, 2) if is_planar else images
         if dtype.kind != "f":
             return np.ascontiguousarray(laid_out, dtype)

@@ -11,7 +11,6 @@ import torch
 from pixelaudit.core.arrays import Pixels, images_within
 from pixelaudit.core.errors import InputError, require_choice, require_whole
 from pixelaudit.core.threat import L0
-from pixelaudit.graph.decision import BeforeDecision
 from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
@@ -23,7 +22,7 @@ from pixelaudit.oracle.forms import Form, reference_form
 from pixelaudit.oracle.gradients import Gradients, find_gradients
 from pixelaudit.oracle.scorers import DenseScorer
 from pixelaudit.oracle.twin import Twin
-from pixelaudit.oracle.white_box import white_box
+from pixelaudit.oracle.white_box import WhiteBox, white_box
 
 if TYPE_CHECKING:
     from pixelaudit.attacks import Attack
@@ -59,10 +58,11 @@ class Access:
     ) -> None:
         self.model, self._image, self._options = model, image, options
         self.breaker = CircuitBreaker(model, image)
-        # Searches read this model's scores. It is the user's own, unless that one hides them.
-        self._searched, why_hidden = self._white_box()
+        (self._white_box, skips_decision), why_hidden = self._find_white_box()
+        # Searches read this model's scores, or those of a form that was seen to agree with it.
+        self._searched = self._white_box if skips_decision else model.bare
         self.has_scores = self._searched.output != "labels"
-        backend = self._searched.backend
+        backend = self._white_box.backend
         self._backend = backend if isinstance(backend, TorchBackend) else None
         self.device = torch.device("cpu") if self._backend is None else self._backend.like.device
         self._on_gpu = self.device.type == "cuda"
@@ -84,22 +84,30 @@ class Access:
         with self.evaluating():
             twin, why_none = (None, why_hidden) if why_hidden else self._twin()
             if not why_hidden and (self._has_lp or any(a.access == "gradients" for a in sparse)):
-                self.gradients = find_gradients(self._searched, image, twin, self._lp_batch)
+                self.gradients = find_gradients(self._white_box, image, twin, self._lp_batch)
             self.scorer = self._scorer(twin, why_none, sparse) if sparse else self._reference()
             if twin is not None and twin.is_stripped:
                 with suppress(UnsupportedError):  # it differs from the model
                     self.unsaturated = twin.dense_form()
-        self._scores = self.gradients.exact or reference_form(self._searched, self._lp_batch)
-        if self._backend is not None and isinstance(self._backend.module, BeforeDecision):
+        reference = reference_form(self._searched, self._lp_batch)
+        self._scores = self._black_box_scores = self.gradients.exact or reference
+        is_converted = self._searched.backend is not backend
+        if self.unsaturated is None and (is_converted if twin is None else twin.has_steps):
+            self._black_box_scores = reference  # another form may round otherwise
+        if skips_decision:
             self.unsaturated = self.unsaturated or self._scores
             self.reasons.append("searches read the scores before its answer")
-        for form in (self.unsaturated, self._scores, self.gradients.rough):
+        for form in (self.unsaturated, self._scores, reference, self.gradients.rough):
             if form is not None:
                 form.defence = model.defence
         if model.defence is not None:
             self.scorer = FilteredScorer(self.scorer, model.defence)
         if self._has_lp:
             self.reasons.append(f"Lp attacks go through {self.gradients.route}")
+        if is_converted:
+            self.reasons.append("it was converted to PyTorch, and onnxruntime confirms")
+        elif why_hidden and not sparse:
+            self.reasons.append(why_hidden)
         if any(self.form_for(attack) is self.gradients.rough for attack in attacks):
             self.precision = "bfloat16"
         # Alone, an image's scores are the same to the last bit whatever else is in the run. On a
@@ -133,17 +141,19 @@ class Access:
         return images_within(4 * _LANE_PIXELS[self._on_gpu], self._image.shape, 1, most)
 
     def form_for(self, attack: "Attack") -> Form:
+        if attack.access != "gradients":
+            return self._black_box_scores
         # Only a fixed budget can bear low precision: the rest is decided at the boundary.
         threat = attack.threat_model
-        is_rough = attack.access == "gradients" and threat.limit and not isinstance(threat, L0)
+        is_rough = threat.limit and not isinstance(threat, L0)
         return (self.gradients.rough if is_rough else None) or self._scores
 
-    def _white_box(self) -> tuple[Model, str]:
+    def _find_white_box(self) -> tuple[WhiteBox, str]:
         """Or else the model itself, and why its layers or scores cannot be reached."""
         try:
             return white_box(self.model.bare, self._image, self._options.evaluator != "dense"), ""
         except UnsupportedError as error:
-            return self.model.bare, str(error)
+            return WhiteBox(self.model.bare), str(error)
 
     def _twin(self) -> tuple[Twin | None, str]:
         """The model's graph, or why there is none."""
@@ -151,7 +161,8 @@ class Access:
             return None, "as asked"
         try:
             is_rough_allowed = self._options.precision == "auto"
-            return Twin(self._searched, self._image, self._options.batch_size, is_rough_allowed), ""
+            size = self._options.batch_size
+            return Twin(self._white_box, self._searched, self._image, size, is_rough_allowed), ""
         except UnsupportedError as error:
             return None, str(error)
 
@@ -174,6 +185,7 @@ class Access:
         return scorer
 
     def _reference(self) -> DenseScorer:
-        pixels = _OUTSIDE_PIXELS if self._backend is None else _DENSE_PIXELS[self._on_gpu]
+        is_outside = not isinstance(self._searched.backend, TorchBackend)
+        pixels = _OUTSIDE_PIXELS if is_outside else _DENSE_PIXELS[self._on_gpu]
         size = images_within(pixels, self._image.shape, most=4096 if self._on_gpu else 256)
         return DenseScorer(reference_form(self._searched, self._options.batch_size or size))

@@ -9,7 +9,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from pixelaudit.core.arrays import Floats, Pixels, corner_colours
-from pixelaudit.core.logits import TOLERANCE, disagreement, softmax
+from pixelaudit.core.logits import TOLERANCE, TOLERANCE_AFTER_STEPS, disagreement, softmax
 from pixelaudit.graph.backward import before_squashing, differentiable
 from pixelaudit.graph.bfloat16 import has_bfloat16, in_bfloat16
 from pixelaudit.graph.capture import capture
@@ -34,8 +34,6 @@ _HEAVY_ON_CPU, _HEAVY_ON_GPU = 1e7, 2e8
 # correlation of 0.99. Candidates within so many deviations of success are scored again.
 _PROBES, _MOST_NOISE, _DOUBT_IN_DEVIATIONS = 32, 0.15, 8
 _MOST_SLOTS = 1024
-# A folded layer's last bits decide which way some values round, and the whole step is passed on.
-_TOLERANCE_AFTER_STEPS = 0.05
 
 
 class EditScoring(NamedTuple):
@@ -50,10 +48,12 @@ class Twin:
     """It raises `UnsupportedError` for what the graph cannot do, or does unlike the model."""
 
     def __init__(
-        self, model: Model, image: Pixels, batch_size: int | None, is_rough_allowed: bool
-    ) -> None:
+        self, model: Model, reference: Model, image: Pixels, batch_size: int | None,
+        is_rough_allowed: bool,
+    ) -> None:  # fmt: skip
+        """`reference` is what it must agree with: `model`, or what that was converted from."""
         assert isinstance(model.backend, TorchBackend)
-        self._model, self._backend, self._image = model, model.backend, image
+        self._model, self._backend, self._image = reference, model.backend, image
         self._like, self._batch_size = model.backend.like, batch_size
         self._is_rough_allowed = is_rough_allowed and self._like.dtype == torch.float32
         # Kernels round differently for one small image, and a second one costs little.
@@ -64,8 +64,8 @@ class Twin:
         self._kind = "logits" if stripped else model.output or "logits"
         nodes = in_order([self._graph.output])
         self.has_thresholds = any(map(is_threshold, nodes))
-        has_steps = self.has_thresholds or any(map(rounds, nodes))
-        self._tolerance = _TOLERANCE_AFTER_STEPS if has_steps else TOLERANCE
+        self.has_steps = self.has_thresholds or any(map(rounds, nodes))
+        self._tolerance = TOLERANCE_AFTER_STEPS if self.has_steps else TOLERANCE
 
     def require_same_scores(self, found: Tensor, expected: Floats, name: str) -> float:
         """The error, as a share of the largest logit."""
