@@ -10,8 +10,10 @@ from .l0.pixel import PixelGrad as PixelGrad
 from .l0.random import Random as Random
 from .l0.sparse_rs import SparseRS as SparseRS
 from .lp.apgd import APGD as APGD
+from .lp.autoattack import AutoAttack as AutoAttack
 from .lp.cw import CarliniL2 as CarliniL2
 from .lp.cw import CarliniLinf as CarliniLinf
+from .lp.external import External as External
 from .lp.min_l2 import MinL2 as MinL2
 from .lp.pgd import FGSM as FGSM
 from .lp.pgd import PGD as PGD

@@ -19,6 +19,7 @@ _CLASSES = {
     "fgsm": "FGSM",
     "pgd": "PGD",
     "apgd": "APGD",
+    "autoattack": "AutoAttack",
     "square": "Square",
     "cw-l2": "CarliniL2",
     "cw-linf": "CarliniLinf",

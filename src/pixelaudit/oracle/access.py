@@ -146,6 +146,7 @@ class Access:
         # Only a fixed budget can bear low precision: the rest is decided at the boundary.
         threat = attack.threat_model
         is_rough = threat.limit and not isinstance(threat, L0)
+        is_rough = is_rough and not getattr(attack, "needs_float32", False)
         return (self.gradients.rough if is_rough else None) or self._scores
 
     def _find_white_box(self) -> tuple[WhiteBox, str]:
