@@ -86,11 +86,14 @@ def test_a_relu_that_is_spelt_with_a_threshold_keeps_its_true_gradient(evaluator
     np.testing.assert_allclose(gradient, WEIGHTS[0] * (noise(1, 6, 6)[0] > 127), rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     "first",
     [
         lambda x: ((x + torch.randn_like(x) / 500) * 31).round() / 31,
         lambda x: (x * 31).round() / 31 if x.max() > 0 else x,
+        lambda x: (x * 31).round() / 31 + 0 * float(x.detach().max()),
+        lambda x: (x * 31).round() / 31 + 0 * x.detach().numpy().max(),
     ],
 )
 def test_a_model_that_rounds_and_cannot_be_captured_is_fooled(first):

@@ -19,7 +19,9 @@ _SQUASHES = {"softmax", "_softmax", "log_softmax", "_log_softmax"}
 _MUST_COST = 0.55
 
 
-def differentiable(graph: Graph, batch: int, with_thresholds: bool) -> Callable[[Tensor], Tensor]:
+def differentiable(
+    graph: Graph, batch: int, with_thresholds: bool = False
+) -> Callable[[Tensor], Tensor]:
     """`batch` is the size to choose kernels for. Gradients pass straight through rounding."""
     program = Program([DenseRewriter(batch, _MUST_COST).rewrite_all(graph)])
     has_steps = any(rounds(n) or (with_thresholds and is_threshold(n)) for n in program.nodes)

@@ -56,6 +56,7 @@ _ON_INTEGERS = _rules(
 )
 _CASTS = {"to", "to_copy", "type", "type_as", "float", "double", "half", "bfloat16"}
 _CASTS |= {"byte", "char", "short", "int", "long"}
+_CONVERSIONS = {"numpy", "__array__", "item", "__float__", "__int__"}
 _IN_PLACE_OPERATORS = {
     f"__i{name}__"
     for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "and", "or", "lshift", "rshift")
@@ -155,7 +156,8 @@ class StraightThrough(TorchFunctionMode):
         if not any(map(self._is_followed, tree_leaves((args, kwargs)))):
             return func(*args, **kwargs)
         name, is_in_place = _name_of(func)
-        if name in ("numpy", "array") or (is_in_place and args and id(args[0]) in self._state):
+        leaves_pytorch = getattr(func, "__name__", "") in _CONVERSIONS
+        if leaves_pytorch or (is_in_place and args and id(args[0]) in self._state):
             with torch.no_grad():
                 return func(*args, **kwargs)
         with torch.inference_mode(False), torch.enable_grad():

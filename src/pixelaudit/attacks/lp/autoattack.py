@@ -35,7 +35,7 @@ class AutoAttack(BridgedAttack):
         super().check_fits(shape)
         from pyautoattack.square import SquareAttack
 
-        # In L2 its Square cannot tile some sizes, such as 24x24, and it would fail hours into a run.
+        # In L2 its Square cannot tile some sizes, such as 24x24, and would fail late in a run.
         height, width, channels = shape
         square = SquareAttack(
             lambda _: torch.eye(1, 2),
