@@ -183,6 +183,12 @@ def test_randomness_is_seen_though_plain_images_always_get_one_answer():
     assert not pa.load_model(lambda x: x.mean((1, 2, 3)) > 200).calibrated(flat(100)[0]).is_random
 
 
+def test_hardening_is_refused(tmp_path):
+    model = pa.load_model(nn.Sequential(small_cnn(), Apply("", lambda z: z.argmax(1))))
+    with pytest.raises(pa.InputError, match="hardening needs scores"):
+        pa.harden(model, noise(40), np.arange(40) % 4, out=tmp_path / "new.safetensors")
+
+
 def test_transfer_takes_the_classes_of_the_run():
     run = audit(lambda images: images.sum((1, 2)) / 255, tinted(), [0, 1, 2], "corners")
     [pair] = pa.transfer(run, brightest, progress=False).pairs

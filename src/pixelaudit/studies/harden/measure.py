@@ -64,6 +64,8 @@ def harden(
     refuse_used_file(weights)
     (dataset, indices), _ = parts = split(images, labels, test, seed, bits=bits, window=window)
     setup = prepare(old, dataset, indices, [attack])
+    if setup.model.output == "labels":
+        raise InputError(f"hardening needs scores, and {old.name} gives only its answer")
     checked(setup, indices, allow_chance)
     old = setup.model
     train_set, test_set = read_both(parts, old.framing, setup.classes)
