@@ -5,12 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pixelaudit.core.threat import per_image
+from pixelaudit.core.threat import in_range, per_image
 from pixelaudit.oracle.batch import Batch, Streams
 from pixelaudit.oracle.oracle import Oracle
 
-# The first tries grow from this many grey levels by this factor, so that the start is a near one.
-_FIRST_RADIUS, _GROWTH = 8, 1.25
+# The first `_RAMP` tries grow from this many grey levels to 255, so that the start is a near one.
+_FIRST_RADIUS, _RAMP = 8, 16
 _GREY_SHARE = 0.3
 
 
@@ -19,20 +19,22 @@ def is_adversarial(oracle: Oracle, delta: Tensor, rows: Tensor | None = None) ->
     return oracle.scores(delta, rows).margin < 0
 
 
-def find_start(oracle: Oracle, batch: Batch) -> tuple[Tensor, Tensor]:
-    """Signs and a radius in grey levels whose product meets the criterion.
+def find_start(oracle: Oracle, batch: Batch, tries: int) -> tuple[Tensor, Tensor]:
+    """Signs and a radius in grey levels whose product is adversarial, or else a radius of zero.
 
-    It tries random patterns, ever stronger and then of any strength. An image that none of them
-    fools spends all of its queries here.
+    It tries random patterns, ever stronger and then of any strength.
     """
-    signs, radius = torch.ones_like(batch.clean), batch.logits.new_zeros(len(batch)).float()
-    rows, strength = oracle.active, float(_FIRST_RADIUS)
-    while (rows := rows & oracle.active).any():
+    clean, rows = batch.clean, oracle.active
+    signs, radius = torch.ones_like(clean), clean.new_zeros(len(batch))
+    for attempt in range(tries):
+        if not (rows := rows & oracle.active).any():
+            break
+        drawn = batch.random.uniform(rows=rows).sqrt()
+        share = torch.full_like(drawn, attempt / _RAMP) if attempt < _RAMP else drawn
+        strength = _FIRST_RADIUS * (255 / _FIRST_RADIUS) ** share
         signs = _random_pattern(batch, rows).where(per_image(rows), signs)
-        drawn = _FIRST_RADIUS * (255 / _FIRST_RADIUS) ** batch.random.uniform(rows=rows).sqrt()
-        radius = (drawn if strength > 255 else torch.full_like(drawn, strength)).where(rows, radius)
-        rows = rows & ~is_adversarial(oracle, signs * per_image(radius), rows)
-        strength = min(strength * _GROWTH, 256)
+        is_found = is_adversarial(oracle, in_range(signs * per_image(strength), clean), rows)
+        radius, rows = strength.where(is_found, radius), rows & ~is_found
     return signs, radius
 
 
@@ -64,9 +66,10 @@ def dithered(delta: Tensor, thresholds: Tensor) -> Tensor:
     return whole + delta.sign() * ((delta - whole).abs() > thresholds)
 
 
-def bisect(oracle: Oracle, path: Callable[[Tensor], Tensor], high: Tensor, steps: int) -> Tensor:
+def bisect(
+    oracle: Oracle, path: Callable[[Tensor], Tensor], low: Tensor, high: Tensor, steps: int
+) -> Tensor:
     """The least place on a path of perturbations that was seen to be adversarial, as `high` is."""
-    low = torch.zeros_like(high)
     for _ in range(steps):
         middle = (low + high) / 2
         is_past = is_adversarial(oracle, path(middle))

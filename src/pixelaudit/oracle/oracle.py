@@ -138,6 +138,7 @@ class Oracle:
         self._queries += each * self.active
         self._has_responded |= (logits.detach()[:, None] != self.batch.logits).any(2).all(1).any()
         return logits
+
     def value_and_grad(
         self,
         delta: Tensor,

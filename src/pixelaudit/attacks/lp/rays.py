@@ -15,13 +15,13 @@ from pixelaudit.oracle.oracle import Oracle
 _DEFAULT_QUERIES = 5000
 _FIRST_BISECTIONS = 7
 # A new direction must be adversarial at a radius that is shorter by a share, the cut. The cut
-# adapts so that about one direction in five is kept.
+# adapts so that about one direction in eight is kept.
 _FIRST_CUT, _LEAST_CUT, _MOST_CUT = 0.05, 1e-4, 0.2
-_KEPT_SHARE, _ADAPTATION = 0.2, 0.15
+_KEPT_SHARE, _ADAPTATION = 0.125, 0.15
 # After a success it cuts again, each time by this much more, until that fails.
 _ACCELERATION = 1.5
 # In L2, the gain that a step can bring grows as its square: this is the cut for a step of one.
-_CUT_PER_SQUARED_STEP = 0.3
+_CUT_PER_SQUARED_STEP = 0.4
 # Where even the least cut is too much, the radius grows by this share for each failure.
 _RETREAT = 1e-3
 
@@ -40,7 +40,9 @@ class RayS(LpAttack):
         return _DEFAULT_QUERIES
 
     def run(self, oracle: Oracle, batch: Batch) -> None:
-        search = RaySearch(oracle, batch, self.norm == "l2", batch.threat_model.radius)
+        search = RaySearch(
+            oracle, batch, self.norm == "l2", batch.threat_model.radius, oracle.query_cap
+        )
         while True:
             search.step()
 
@@ -48,16 +50,22 @@ class RayS(LpAttack):
 class RaySearch:
     """`direction` times `radius` is adversarial. It asks about no radius below `least_radius`."""
 
-    def __init__(self, oracle: Oracle, batch: Batch, is_l2: bool, least_radius: float) -> None:
+    def __init__(
+        self, oracle: Oracle, batch: Batch, is_l2: bool, least_radius: float, tries: int
+    ) -> None:
         self._oracle, self._clean, self._is_l2 = oracle, batch.clean, is_l2
         self._least_radius, self._textures = least_radius, Textures(batch)
         self._thresholds = batch.random.uniform(*batch.images.shape[1:])
-        self.direction, far = find_start(oracle, batch)
+        self.direction, far = find_start(oracle, batch, tries)
         if is_l2:
             start = in_range(self.direction * per_image(far), self._clean)
             self.direction, far = unit(start), L2(None).size(start)
         self.radius = bisect(
-            oracle, lambda radius: self.delta(self.direction, radius), far, _FIRST_BISECTIONS
+            oracle,
+            lambda radius: self.delta(self.direction, radius),
+            0 * far,
+            far,
+            _FIRST_BISECTIONS,
         )
         self._cut = self._next_cut = torch.full_like(far, _FIRST_CUT)
         self._is_turning = torch.ones_like(oracle.active)
@@ -66,7 +74,7 @@ class RaySearch:
         """In whole grey levels."""
         exact = direction * per_image(radius.clamp_min(self._least_radius))
         if not self._is_l2:
-            return dithered(exact, self._thresholds)
+            return in_range(dithered(exact, self._thresholds), self._clean)
         return L2(None).quantise(exact, self._clean)
 
     def step(self) -> None:
