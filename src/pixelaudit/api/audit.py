@@ -10,23 +10,22 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 from pixelaudit.api.result import REPORT, Result
-from pixelaudit.attacks import Attack, distinct, parse_all
-from pixelaudit.attacks.base import L0Attack
-from pixelaudit.attacks.suite import STANDARD, standard_suite
+from pixelaudit.api.rounds import run_rounds
+from pixelaudit.attacks import Attack, parse_all
+from pixelaudit.attacks.suite import STANDARD
 from pixelaudit.core.errors import InputError, ModelError, require_whole
 from pixelaudit.core.files import refuse_used_folder
-from pixelaudit.core.outcome import Status
 from pixelaudit.core.text import counted
 from pixelaudit.data import open_data
 from pixelaudit.engine import resume
 from pixelaudit.engine.check import checked
 from pixelaudit.engine.cluster import Cluster
-from pixelaudit.engine.plan import Config
-from pixelaudit.engine.prepare import Setup, prepare
+from pixelaudit.engine.plan import Config, Plan
+from pixelaudit.engine.prepare import prepare
 from pixelaudit.engine.record import attack_record, carried_on, run_info
 from pixelaudit.engine.task import searches_per_image
 from pixelaudit.engine.work_queue import WorkQueue
-from pixelaudit.engine.worker import Executor, Progress, Worker
+from pixelaudit.engine.worker import Executor, Worker
 from pixelaudit.models import as_model
 from pixelaudit.oracle.access import AccessOptions, Evaluator, Precision
 from pixelaudit.oracle.failures import ModelDownError
@@ -87,11 +86,9 @@ def audit(
         indices = dataset.sample(limit, seed, including=list(places.values()))
         model = resume.with_stored_names(as_model(model), stored) if stored else as_model(model)
         setup = prepare(model, dataset, indices, chosen)
-        suite = standard_suite(setup.first.shape) if STANDARD in _listed(attacks) else []
-        required = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
-        optional = [attack for attack in suite if str(attack) not in map(str, required)]
-        wanted = distinct([*suite, *required])
-        config = Config(setup.model, setup.first, wanted, optional, options, seed)
+        wanted = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
+        with_suite = STANDARD in _listed(attacks)
+        config = Config(setup.model, setup.first, wanted, with_suite, options, seed, progress)
         identity = {} if scratch else resume.job_identity(setup, config)
         if stored:
             resume.require_same_job(stored, setup.model, identity)
@@ -112,16 +109,14 @@ def audit(
             refuse_used_folder(folder)  # of two runs that start at once, the slower is refused
             create_run(folder, info)
         writer = stack.enter_context(closing(RunWriter(folder)))
-        records = [attack_record(a, setup, executor.plan) for a in executor.plan.attacks]
+        records = [attack_record(a, executor.plan) for a in executor.plan.attacks]
         news = carried_on(stored, info, len(records), needs_check) if stored else {}
         writer.begin(records, places, **news)
         run = RunReader(folder)
         queue = WorkQueue(setup, indices, executor.plan, run)
-        display = ProgressDisplay(queue.total, progress, queue.done)
-        for line in _opening(setup, executor.plan.attacks, info, queue):
-            display.say(line)
-        with display:
-            _work(executor, queue, writer, display, since=started - run.info.spent)
+        for line in _opening(executor.plan, info, queue):
+            ProgressDisplay(0, progress).say(line)
+        run_rounds(executor, queue, writer, run, progress, since=started - run.info.spent)
     return Result(folder, scratch, setup.model)
 
 
@@ -170,25 +165,8 @@ def _reporting(folder: Path, is_kept: bool) -> Iterator[None]:
                 Result(folder).report()
 
 
-def _work(
-    executor: Executor, queue: WorkQueue, writer: RunWriter, display: ProgressDisplay, since: float
-) -> None:
-    finished, fooled = queue.done, queue.fooled
-
-    def store(progress: Progress) -> None:
-        nonlocal finished, fooled
-        if outcomes := progress.finished:
-            writer.add(outcomes, queue.pictures_for(outcomes), spent=time.perf_counter() - since)
-        finished += len(outcomes)
-        fooled += sum(outcome.status == Status.FOOLED for outcome in outcomes)
-        display.update(finished, progress.under_way, f"{fooled:,} fooled")
-
-    executor.run(queue.shards(), store)
-    writer.finish()
-
-
-def _opening(setup: Setup, attacks: list[Attack], info: RunInfo, queue: WorkQueue) -> Iterator[str]:
-    caps = {attack: attack.query_cap(setup.first.shape) for attack in attacks}
+def _opening(plan: Plan, info: RunInfo, queue: WorkQueue) -> Iterator[str]:
+    attacks, caps = plan.attacks, {attack: plan.caps[str(attack)] for attack in plan.attacks}
     yield (
         f"Auditing {counted(info.images, 'image')} with {', '.join(map(str, attacks))}: "
         f"at most {cost_in_words(caps, info.images, info.classes)}."
@@ -203,7 +181,7 @@ def _opening(setup: Setup, attacks: list[Attack], info: RunInfo, queue: WorkQueu
 def cost_in_words(caps: dict[Attack, int], images: int, classes: int) -> str:
     totals: Counter[str] = Counter()
     for attack, cap in caps.items():
-        in_gradients = attack.access == "gradients" and not isinstance(attack, L0Attack)
-        unit = "gradient passes" if in_gradients else "queries"
+        is_staged = attack.takes_largest_first  # its later stages take no gradients
+        unit = "gradient passes" if attack.counts_gradients and not is_staged else "queries"
         totals[unit] += images * cap * searches_per_image(attack, classes)
     return " and ".join(f"{total:,} {unit}" for unit, total in totals.items())

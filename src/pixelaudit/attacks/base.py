@@ -1,7 +1,8 @@
 """What every attack is: frozen settings, a threat model, and a loop over a batch."""
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, TypeAlias
+from enum import IntEnum
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from pydantic import Field, field_validator, model_validator
 
@@ -28,10 +29,38 @@ _MAX_QUERIES = 10**9
 _CUSTOMARY_EPS = {"linf": 8 / 255, "l2": 0.5}
 
 
+class Round(IntEnum):
+    """A later round begins when every image has had the one before, and may learn from them all."""
+
+    FIRST = 0
+    SPOT_CHECK = 1  # on some of the images still standing
+    FOLLOW_UP = 2  # takes what was learnt to all of them
+
+
+class ModelTraits(NamedTuple):
+    access: Access  # the most that the model offers
+    is_random: bool = False
+
+
+class Stage(NamedTuple):
+    """One search of an attack, for the images that its earlier stages left.
+
+    A "hinted" stage needs pixels to try. A "blind" one is for an image on which the last search
+    had little or nothing to guide it. One that "outdid" runs if a search of its name did better
+    than the first round, in any spot check of the run.
+    """
+
+    attack: "Attack"
+    when: Literal["always", "hinted", "blind", "outdid"] = "always"
+    round: Round = Round.FIRST
+
+
 class Attack(Settings):
     """`target` is a class, "random" or "all". `queries` caps each image and target."""
 
     access: ClassVar[Access] = "scores"
+    # If so, an image that resists one budget of the family is spared the smaller ones.
+    takes_largest_first: ClassVar[bool] = False
 
     target: int | str | None = Field(default=None, union_mode="left_to_right")
     queries: int | None = Field(default=None, ge=1, le=_MAX_QUERIES)
@@ -46,12 +75,20 @@ class Attack(Settings):
         """Asks the oracle about candidates. It is the oracle that keeps the examples."""
         raise NotImplementedError
 
+    def stages(self, model: ModelTraits) -> list[Stage]:
+        """Most attacks are a single search. Others escalate, from cheap searches to dear ones."""
+        return [Stage(self)]
+
     @property
     def threat_model(self) -> ThreatModel:
         raise NotImplementedError
 
     def default_queries(self, shape: Shape) -> int:
         return 1000
+
+    def usual_queries(self, shape: Shape) -> float:
+        """For an average image, to guess a run's time by."""
+        return self.query_cap(shape) / (2 if self.stops_at_success else 1)
 
     def query_cap(self, shape: Shape) -> int:
         return self.queries or self.default_queries(shape)
@@ -62,6 +99,11 @@ class Attack(Settings):
     def notes(self) -> list[str]:
         """What a user should know about how its options were read."""
         return []
+
+    @property
+    def counts_gradients(self) -> bool:
+        """Its cap is on the model's passes, with a gradient or without."""
+        return self.access == "gradients" and not isinstance(self.threat_model, L0)
 
     @property
     def stops_at_success(self) -> bool:
@@ -81,7 +123,7 @@ class Attack(Settings):
 
     @property
     def family(self) -> str:
-        """The same for attacks that hand their examples on, from a smaller budget to a larger."""
+        """The same for attacks that differ only in their budget, and share their examples."""
         return str(self)
 
     @property

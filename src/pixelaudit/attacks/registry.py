@@ -11,6 +11,7 @@ from pixelaudit.core.settings import read_settings
 _CLASSES = {
     "pixel": "Pixel",
     "pixel-grad": "PixelGrad",
+    "pixel-labels": "PixelLabels",
     "de": "DifferentialEvolution",
     "random": "Random",
     "corners": "Corners",
@@ -21,6 +22,8 @@ _CLASSES = {
     "apgd": "APGD",
     "autoattack": "AutoAttack",
     "square": "Square",
+    "rays": "RayS",
+    "cascade": "Cascade",
     "cw-l2": "CarliniL2",
     "cw-linf": "CarliniLinf",
     "min-l2": "MinL2",

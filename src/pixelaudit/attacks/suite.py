@@ -1,19 +1,19 @@
 """The standard suite: what `pixelaudit run` does when no attack is named."""
 
-from pixelaudit.attacks.base import Attack, Shape
-from pixelaudit.attacks.l0.pixel import Pixel
-from pixelaudit.attacks.lp.apgd import APGD
+from pixelaudit import attacks
+from pixelaudit.attacks.base import Access, Attack, Shape
 
 STANDARD = "standard"
 _LARGEST_SMALL_IMAGE = 64 * 64
 
 
-def standard_suite(shape: Shape) -> list[Attack]:
+def standard_suite(shape: Shape, access: Access = "gradients") -> list[Attack]:
     """The customary budgets are 8/255 and 0.5 for CIFAR-10, and 4/255 and 3 for ImageNet."""
     positions = shape[0] * shape[1]
     lengths = (0.25, 0.5) if positions <= _LARGEST_SMALL_IMAGE else (0.5, 3)
+    pixel = attacks.PixelGrad if access == "gradients" else attacks.Pixel
     return [
-        *(Pixel(pixels=pixels) for pixels in (1, 3, 5) if pixels <= positions),
-        *(APGD(eps=levels / 255) for levels in (1, 2, 4, 8)),
-        *(APGD(norm="l2", eps=eps) for eps in lengths),
+        *(pixel(pixels=pixels) for pixels in (1, 3, 5) if pixels <= positions),
+        *(attacks.Cascade(eps=levels / 255) for levels in (1, 2, 4, 8)),
+        *(attacks.Cascade(norm="l2", eps=eps) for eps in lengths),
     ]

@@ -19,6 +19,7 @@ def model_failed(error: Exception) -> str:
 class Status(StrEnum):
     FOOLED = "fooled"
     NOT_FOUND = "not_found"
+    INCONCLUSIVE = "inconclusive"  # the search could learn nothing
     ALREADY_WRONG = "already_wrong"
     SKIPPED = "skipped"
     ERROR = "error"
@@ -37,6 +38,8 @@ class StopReason(StrEnum):
     LAST_ROUND = "last round"
     LAST_STEP = "last step"
     SMALLER_BUDGET = "smaller budget"
+    LARGER_BUDGET = "larger budget"
+    RESISTED_MORE = "resisted a larger budget"
     LESS_CONFIDENT = "less confident"
     NO_RESPONSE = "no response"
     OWN_TARGET = "target is the label"

@@ -4,29 +4,36 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pixelaudit.attacks import distinct, score_only_names
-from pixelaudit.attacks.base import Attack, L0Attack
+from pixelaudit.attacks.base import Attack, L0Attack, ModelTraits
+from pixelaudit.attacks.suite import standard_suite
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
+from pixelaudit.engine.speed import Speed, time_model
 from pixelaudit.models import Model
 from pixelaudit.oracle.access import Access, AccessOptions
 
 _SMALLEST_SHARD = 16
 _MISLEADING = (
-    "The model's gradients point the wrong way, so gradient attacks will overstate its "
-    "robustness; square reads scores only."
+    "The model's gradients point the wrong way, so {} will overstate its robustness. The standard "
+    "suite does not rely on them."
 )
 
 
 @dataclass(frozen=True)
 class Config:
-    """All that a worker is told. `optional` attacks are left out if the model lacks gradients."""
+    """All that a worker is told."""
 
     model: Model  # calibrated
     first: Pixels  # an image as the model gets it
     attacks: Sequence[Attack]
-    optional: Sequence[Attack] = ()
+    with_suite: bool = False  # the standard one, which depends on what the model offers
     options: AccessOptions = field(default_factory=AccessOptions)
     seed: int = 0
+    is_timed: bool = False  # for an estimate of the run's time
+
+    def attacks_for(self, model: ModelTraits) -> list[Attack]:
+        suite = standard_suite(self.first.shape, model.access) if self.with_suite else []
+        return distinct([*suite, *self.attacks])
 
 
 @dataclass(frozen=True)
@@ -34,34 +41,53 @@ class Plan:
     """What a worker made of its config."""
 
     attacks: list[Attack]
+    has_suite: bool
+    model: ModelTraits
+    caps: dict[str, int]  # each attack's queries for an image and target, over all of its stages
     evaluator: str
     reason: str
     precision: str  # the lowest in use
     notes: list[str]
     shard_size: int
+    speed: Speed | None  # if it was timed
 
 
 def make_plan(config: Config, access: Access) -> Plan:
     model, gradients = config.model, access.gradients
-    notes = [_MISLEADING] if gradients.are_misleading else []
-    unable = [a for a in config.attacks if a.access == "gradients" and gradients.problem]
-    for attack in unable:
+    traits = ModelTraits("gradients", model.is_random)
+    if gradients.problem:
+        traits = traits._replace(access="scores" if access.has_scores else "labels")
+    attacks, notes = config.attacks_for(traits), []
+    by_gradient = [a for a in attacks if all(s.attack.counts_gradients for s in a.stages(traits))]
+    if gradients.are_misleading and by_gradient:
+        notes.append(_MISLEADING.format(", ".join(dict.fromkeys(a.name for a in by_gradient))))
+    for attack in attacks:
+        needs_them = any(stage.attack.access == "gradients" for stage in attack.stages(traits))
         # A pixel search only takes hints from gradients, and loses little if they are zero.
-        if attack not in config.optional and not (isinstance(attack, L0Attack) and gradients.exact):
+        can_do_without = isinstance(attack, L0Attack) and gradients.exact
+        if gradients.problem and needs_them and not can_do_without:
             raise InputError(
                 f"{attack.name} needs gradients, and {model.name} has none to use: "
-                f"{gradients.problem}. These read scores only: {', '.join(score_only_names())}"
+                f"{gradients.problem}. These do without: {', '.join(score_only_names())}"
             )
-    if unable:
+    if gradients.problem and config.with_suite:
         notes.append(
-            f"No gradient attack can search this model: {gradients.problem}. "
-            "That is not robustness; square tests L-inf from scores alone."
+            f"The model is searched by its {traits.access} alone, because {gradients.problem}. "
+            "An attacker who has its gradients may do better, above all at small budgets."
         )
-    attacks = [a for a in config.attacks if a not in unable or a not in config.optional]
     if model.defence is not None and (limit := model.defence.hides_below) is not None:
         # Bright pixels are what such a defence removes, so a fair search also tries dim ones.
         bright = [a for a in attacks if isinstance(a, L0Attack) and a.hide_below is None]
         attacks += [attack.model_copy(update={"hide_below": float(limit)}) for attack in bright]
+    attacks = distinct(attacks)
     shard_size = max(_SMALLEST_SHARD, *map(access.lanes_for, attacks))
     reason = "; ".join(access.reasons)
-    return Plan(distinct(attacks), access.evaluator, reason, access.precision, notes, shard_size)
+    caps = {
+        str(attack): attack.queries
+        or sum(stage.attack.query_cap(config.first.shape) for stage in attack.stages(traits))
+        for attack in attacks
+    }
+    return Plan(
+        attacks, config.with_suite, traits, caps, access.evaluator, reason, access.precision, notes,
+        shard_size, time_model(access, attacks, config.first) if config.is_timed else None,
+    )  # fmt: skip

@@ -15,13 +15,14 @@ _PART = "Part of this run"
 _LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
 
 
-def attack_record(attack: Attack, setup: Setup, plan: Plan) -> AttackRecord:
+def attack_record(attack: Attack, plan: Plan) -> AttackRecord:
+    first = next(stage for stage in attack.stages(plan.model) if stage.when == "always")
     return AttackRecord(
         text=str(attack),
         threat_model=attack.threat_model,
         criterion={"target": None if attack.target is None else str(attack.target)},
-        access=attack.access,
-        queries=attack.query_cap(setup.first.shape),
+        access=first.attack.access,
+        queries=plan.caps[str(attack)],
         evaluator=plan.evaluator if attack.edits_one_pixel else "dense",
     )
 

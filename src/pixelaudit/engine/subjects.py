@@ -1,11 +1,12 @@
 """Reads the images, and sorts out those that there is no point in attacking."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.attacks.base import Round
+from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.errors import ModelError, UnreadableError
 from pixelaudit.core.logits import softmax
 from pixelaudit.core.outcome import Outcome, Sample, Status, model_failed
@@ -18,15 +19,27 @@ from pixelaudit.oracle.search import Subject
 
 
 @dataclass(frozen=True)
+class Revisit:
+    """What a later round has for an image that is still standing."""
+
+    round: Round
+    images: int  # in the run that it learnt from
+    earlier: Mapping[str, Outcome]  # which it replaces
+    hints: Mapping[str, Ints | None]  # for each family that it concerns
+    better: Collection[str]  # the names of the searches that outdid the first round
+
+
+@dataclass(frozen=True)
 class Item:
     """An image as the model gets it, or why there is none."""
 
     sample: Sample
     clean: Pixels | None
     problem: str = ""
-    # The attacks that it has had. Those whose examples a larger budget may take have the outcome.
+    # The attacks that it has had. Those whose examples another budget may take have the outcome.
     done: Mapping[str, Outcome | None] = field(default_factory=dict)
     logits: Floats | None = None  # if the model has been asked already
+    revisit: Revisit | None = None
 
     def error(self, reason: str) -> "Unattacked":
         return Unattacked(self.sample, Status.ERROR, reason, self.done)
@@ -77,6 +90,8 @@ def _judge(item: Item, logits: Floats | ModelError) -> Subject | Unattacked:
     label = prediction if item.sample.label is None else item.sample.label
     confidence = float(softmax(logits)[prediction])
     sample = Sample(index, name, label, prediction, confidence, image_digest(item.clean))
+    if item.revisit is not None:  # a random model's first answer stands
+        return Subject(next(iter(item.revisit.earlier.values())).sample, item.clean, logits)
     if prediction != label:
         return Unattacked(sample, Status.ALREADY_WRONG, "", item.done)
-    return Subject(sample, item.clean, logits, item.done)
+    return Subject(sample, item.clean, logits)

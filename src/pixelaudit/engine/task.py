@@ -1,13 +1,17 @@
 """One attack on one image: the searches that it takes, and the outcome that they add up to."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from pixelaudit.attacks.base import Attack, L0Attack
+from pixelaudit.attacks.base import Attack
+from pixelaudit.core.arrays import Ints
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.outcome import Example, Outcome, Status, StopReason
 from pixelaudit.core.streams import stream, stream_key
+from pixelaudit.core.threat import L0
 from pixelaudit.oracle.search import Search, Subject
 
 
@@ -20,106 +24,187 @@ def _has_one_search(attack: Attack) -> bool:
 
 
 class Task:
-    """With `target=all` the searches come in waves of 1, 2, 4 and so on, nearest class first.
+    """Each stage makes a search for each target that is left.
 
-    A search often reaches other classes than its own, and those then need no search.
+    With `target=all` those come in waves of 1, 2, 4 and so on, nearest class first. A search often
+    reaches other classes than its own, and those then need no search.
     """
 
     def __init__(
-        self, attack: Attack, subject: Subject, classes: Classes, seed: int, smaller: Outcome | None
+        self, attack: Attack, subject: Subject, classes: Classes, seed: int, earlier: Outcome | None
     ) -> None:
-        """`smaller` is the same attack's outcome with a smaller budget, whose examples hold."""
-        self._attack, self._subject, self._seed, self._smaller = attack, subject, seed, smaller
-        self._searches: list[Search] = []
-        self._under_way = 0
+        """`earlier` is its outcome from the rounds before this one."""
+        self.attack, self._subject, self._seed, self._earlier = attack, subject, seed, earlier
+        self.searches: list[Search] = []
+        self.by_stage: dict[str, list[Search]] = defaultdict(list)
+        self.examples: dict[int | None, Example] = {}
+        self.found_by = ""  # the name of the stage that last found an example
+        self.is_covered = False  # the image resisted a larger budget
+        self._target, self._classes = self._chosen_target(classes), classes.count
+        self._borrowed: tuple[StopReason, float | None] | None = None
+        self._stage = attack
+        self._hints: Ints | None = None
+        self._targets: list[int | None] = []
+        self._wave: list[Search] = []
+        self._begun = self._under_way = 0
         self._shared: dict[str, Any] = {}
-        self._target = self._chosen_target(classes)
-        self._targets: list[int | None] = [self._target]
-        self._examples: dict[int | None, Example] = {}
-        if attack.target == "all" and not _has_one_search(attack):
-            self._targets = np.argsort(-subject.logits, kind="stable")[1:].tolist()
-        for example in smaller.examples if smaller else ():
-            self._examples[example.prediction if attack.target == "all" else self._target] = example
+        for example in earlier.examples if earlier else ():
+            self.examples[self._key(example)] = example
+
+    @property
+    def is_open(self) -> bool:
+        """Whether another stage could add anything."""
+        if self._target == self._subject.label or any(s.failure for s in self.searches):
+            return False
+        if self._earlier is not None and self._earlier.examples:  # only fewer pixels would
+            return not self.found_by
+        return len(self.examples) < (self._classes - 1 if self.attack.target == "all" else 1)
+
+    @property
+    def has_resisted(self) -> bool:
+        """It was searched in earnest, and nothing was found."""
+        return self._verdict()[0] == Status.NOT_FOUND and not self.was_blind
+
+    @property
+    def was_blind(self) -> bool:
+        return any(search.was_blind for search in self._wave if search.hints is None)
+
+    def borrow(self, examples: Iterable[Example], reason: StopReason, margin: float | None) -> None:
+        """Takes those examples of another budget that this one allows, and lacks."""
+        for example in examples:
+            key = self._key(example)
+            if key not in self.examples and self.attack.threat_model.admits(example.size):
+                self.examples[key], self._borrowed = example, (reason, margin)
+
+    def begin(self, stage: Attack, hints: Ints | None) -> None:
+        self._stage, self._hints, self._begun, self._shared = stage, hints, 0, {}
+        self._targets = [self._target]
+        if stage.target == "all" and not _has_one_search(stage):
+            self._targets = np.argsort(-self._subject.logits, kind="stable")[1:].tolist()
 
     def next_wave(self) -> list[Search]:
-        attack, subject = self._attack, self._subject
-        left = [t for t in self._targets if t not in self._examples and t != subject.label]
-        if any(search.failure for search in self._searches):
+        """None once the stage is over."""
+        stage, subject = self._stage, self._subject
+        is_all = stage.target == "all"
+        left = [t for t in self._targets if not (is_all and t in self.examples)]
+        left = [t for t in left if self._allowance(t) != 0]
+        if not left or not self.is_open:
             return []
-        takes_any_class = attack.target == "all" and attack.stops_at_success
-        count = len(self._searches) + 1 if takes_any_class else len(left)
-        reached = {subject.label, *(example.prediction for example in self._examples.values())}
-        wave = [
+        takes_any_class = is_all and stage.stops_at_success
+        count = self._begun + 1 if takes_any_class else len(left)
+        reached = {subject.label, *(example.prediction for example in self.examples.values())}
+        self._wave = [
             Search(
                 subject,
                 target,
-                stream_key(self._seed, subject.sample.digest or "", f"{attack.name}/{target}"),
+                stream_key(self._seed, subject.sample.digest or "", f"{stage.name}/{target}"),
                 reached if takes_any_class else None,
                 # Searches that run side by side must not see each other's notes.
-                dict(self._shared) if self._searches or count > 1 else self._shared,
+                dict(self._shared) if self._begun or count > 1 else self._shared,
+                self._allowance(target),
+                self._hints,
             )
             for target in left[:count]
         ]
-        self._targets, self._under_way = left[count:], len(wave)
-        self._searches += wave
-        return wave
+        self._targets, self._under_way = left[count:], len(self._wave)
+        self._begun += len(self._wave)
+        self.searches += self._wave
+        self.by_stage[stage.name] += self._wave
+        return self._wave
 
     def note_end(self) -> bool:
         """Takes in that a search has ended, and says whether its whole wave has."""
         self._under_way -= 1
-        if not self._under_way:
-            for search in self._searches:
-                self._examples = search.examples | self._examples
-        return not self._under_way
+        if self._under_way:
+            return False
+        for search in reversed(self._wave):  # of two examples for a class, the first stays
+            if search.examples:
+                self.examples |= search.examples
+                self.found_by = self._stage.name
+        return True
 
-    def outcome(self) -> Outcome:
-        searches, norm = self._searches, self._attack.threat_model.norm
+    def outcome(self, details: dict[str, Any]) -> Outcome:
+        searches, norm = self.searches, self.attack.threat_model.norm
         status, reason = self._verdict()
-        examples = self._examples.values() if status == Status.FOOLED else ()
-        margins = [search.margin for search in searches]
-        if self._smaller is not None and self._smaller.margin is not None:
-            margins.append(self._smaller.margin)
+        past: list[Search | Outcome] = [*searches, *filter(None, [self._earlier])]
+        margins = [part.margin for part in past] + [self._borrowed and self._borrowed[1]]
+        examples = sorted(
+            self.examples.values(), key=lambda e: (getattr(e.size, norm), -e.confidence)
+        )
         return Outcome(
             self._subject.sample,
-            str(self._attack),
+            str(self.attack),
             status,
-            queries=sum(search.queries for search in searches),
-            gradients=sum(search.gradients for search in searches),
+            queries=sum(part.queries for part in past),
+            gradients=sum(part.gradients for part in past),
             target=self._target,
-            margin=min(margins, default=None),
+            margin=min((margin for margin in margins if margin is not None), default=None),
             reason=reason,
-            examples=tuple(sorted(examples, key=lambda e: (getattr(e.size, norm), -e.confidence))),
+            examples=tuple(examples),
             history=searches[-1].history if searches else (),
+            details=details,
         )
 
+    def _key(self, example: Example) -> int | None:
+        return example.prediction if self.attack.target == "all" else self._target
+
+    def _allowance(self, target: int | None) -> int | None:
+        """What is left of a cap that the user gave. It holds for all of the stages together."""
+        if self.attack.queries is None:
+            return None
+        past: list[Search | Outcome] = [s for s in self.searches if s.target in (target, None)]
+        past += filter(None, [self._earlier])
+        is_sparse = isinstance(self.attack.threat_model, L0)
+        spent = sum(part.queries + (0 if is_sparse else part.gradients) for part in past)
+        return max(self.attack.queries - spent, 0)
+
     def _verdict(self) -> tuple[Status, str]:
-        attack, searches = self._attack, self._searches
-        is_sparse = isinstance(attack, L0Attack)
+        searches, earlier = self.searches, self._earlier
         if self._target == self._subject.label:
             return Status.SKIPPED, StopReason.OWN_TARGET
-        if leads := [search.lead for search in searches if search.examples]:
-            if min(leads) < attack.wanted_confidence:
-                return Status.FOOLED, StopReason.LESS_CONFIDENT
-            ran_on = is_sparse and not attack.stops_at_success
-            return Status.FOOLED, (
-                searches[-1].failure or searches[-1].reason
-            ) if ran_on else StopReason.FOOLED
-        if self._examples:
-            return Status.FOOLED, StopReason.SMALLER_BUDGET
+        if self.examples:
+            return Status.FOOLED, self._why_fooled()
         if failure := max((search.failure for search in searches), default=""):
             return Status.ERROR, failure
         if any(search.was_too_large for search in searches):
             return Status.ERROR, StopReason.TOO_LARGE
         if any(search.saw_nan for search in searches):
             return Status.ERROR, StopReason.NAN_SCORES
-        if any(search.has_responded for search in searches):
+        if earlier is not None:
+            return earlier.status, earlier.reason
+        if self.is_covered:
+            return Status.NOT_FOUND, StopReason.RESISTED_MORE
+        if self._has_learnt():
+            is_sparse = isinstance(self.attack.threat_model, L0)
             return Status.NOT_FOUND, searches[-1].reason if is_sparse else StopReason.LAST_STEP
-        if not is_sparse and any(search.gradients for search in searches):
-            return Status.ERROR, StopReason.NO_GRADIENT
-        return Status.NOT_FOUND, StopReason.NO_RESPONSE
+        has_no_gradient = all(search.gradients and not search.queries for search in searches)
+        reason = StopReason.NO_GRADIENT if has_no_gradient else StopReason.NO_RESPONSE
+        return Status.INCONCLUSIVE, reason
+
+    def _has_learnt(self) -> bool:
+        """A few known pixels are no search. Trying every corner needs no guidance."""
+        is_exhaustive = self.attack.ignores_scores
+        return any(
+            search.has_learnt or (is_exhaustive and search.reason == StopReason.TRIED_ALL)
+            for search in self.searches
+            if search.hints is None
+        )
+
+    def _why_fooled(self) -> str:
+        attack, searches = self.attack, self.searches
+        if leads := [search.lead for search in searches if search.examples]:
+            if min(leads) < attack.wanted_confidence:
+                return StopReason.LESS_CONFIDENT
+            if isinstance(attack.threat_model, L0) and not self._stage.stops_at_success:
+                return searches[-1].failure or searches[-1].reason
+            return StopReason.FOOLED
+        if self._borrowed is not None:
+            return self._borrowed[0]
+        assert self._earlier is not None
+        return self._earlier.reason
 
     def _chosen_target(self, classes: Classes) -> int | None:
-        target, subject = self._attack.target, self._subject
+        target, subject = self.attack.target, self._subject
         if target is None or target == "all":
             return None
         if target != "random":

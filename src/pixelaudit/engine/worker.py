@@ -1,24 +1,33 @@
 """Attacks shards of images. The same code runs in this process and in each actor of a cluster."""
 
-from collections import Counter, deque
+import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
 from typing import NamedTuple, Protocol, TypeAlias
 
-from pixelaudit.attacks.base import Attack, L0Attack
+from pixelaudit.attacks.base import Attack, ModelTraits, Round
 from pixelaudit.core.outcome import Outcome
+from pixelaudit.core.threat import L0
+from pixelaudit.engine.escalation import Escalation, families, steps_of
 from pixelaudit.engine.plan import Config, Plan, make_plan
 from pixelaudit.engine.subjects import Item, Unattacked, subjects
-from pixelaudit.engine.task import Task, searches_per_image
+from pixelaudit.engine.task import searches_per_image
 from pixelaudit.oracle.access import Access
 from pixelaudit.oracle.oracle import run_attack
 from pixelaudit.oracle.search import Search, Subject
 
 Shard: TypeAlias = Sequence[Item]
 
+_SHARDS_IN_A_STREAM = 8
+
 
 class Progress(NamedTuple):
     finished: list[Outcome]
     under_way: float = 0  # the running tasks, each as the share of its budget that is spent
+    # The images of the shards that have just ended, and the time that those took.
+    timed_images: int = 0
+    timed_seconds: float = 0
 
 
 Report: TypeAlias = Callable[[Progress], None]
@@ -28,6 +37,7 @@ class Executor(Protocol):
     """Gives each image of each shard every attack that it has not had, exactly once."""
 
     plan: Plan
+    workers: int
 
     def run(self, shards: Iterator[Shard], report: Report) -> None: ...
 
@@ -35,96 +45,106 @@ class Executor(Protocol):
 class Worker:
     """By itself, it is the local executor."""
 
+    workers = 1
+
     def __init__(self, config: Config) -> None:
         assert config.model.classes is not None
         self._classes, self._seed = config.model.classes, config.seed
-        self._access = Access(config.model, config.first, config.attacks, config.options)
+        attacks = config.attacks_for(ModelTraits("gradients"))
+        self._access = Access(config.model, config.first, attacks, config.options)
         self.plan = make_plan(config, self._access)
+        self._images = 0  # in the shards under way
 
     def run(self, shards: Iterator[Shard], report: Report) -> None:
-        first, *others = attacks = sorted(
-            self.plan.attacks, key=lambda a: (not isinstance(a, L0Attack), a.threat_model.radius)
-        )
-        judged = (self._subjects(shard, report) for shard in shards)
-        if isinstance(first, L0Attack) and not others:
-            # Its last searches of one shard share their batches with the first of the next.
-            self._attack(first, (s for shard in judged for s in shard), {}, report)
-            return
-        families = Counter(attack.family for attack in attacks)
-        for shard in judged:
-            # Attacks that differ only in their budget run from the smallest up.
-            fooled: dict[str, dict[int, Outcome]] = {f: {} for f, n in families.items() if n > 1}
-            for attack in attacks:
-                self._attack(attack, shard, fooled, report)
+        """All of the shards are of one round."""
+        first, *others = groups = families(self.plan.attacks)
+        # Then the last searches of one shard share their batches with the first of the next.
+        is_streamed = len(first) == 1 and not others and isinstance(first[0].threat_model, L0)
+        for shard in shards:
+            started, self._images = time.perf_counter(), 0
+            round = shard[0].revisit.round if shard[0].revisit else Round.FIRST
+            is_full = len(shard) == self.plan.shard_size
+            more = islice(shards, _SHARDS_IN_A_STREAM - 1 if is_streamed and is_full else 0)
+            judged: Iterable[tuple[Item, Subject]]
+            judged = (pair for s in chain([shard], more) for pair in self._subjects(s, report))
+            judged = judged if is_streamed else list(judged)
+            for family in groups:
+                self._escalate(family, round, judged, report)
+            report(Progress([], 0, self._images, time.perf_counter() - started))
 
-    def _subjects(self, shard: Shard, report: Report) -> list[Subject]:
+    def _subjects(self, shard: Shard, report: Report) -> list[tuple[Item, Subject]]:
         judged = subjects(self._access.clean_judge, self._access.breaker, shard)
-        texts = list(map(str, self.plan.attacks))
+        texts, self._images = list(map(str, self.plan.attacks)), self._images + len(shard)
         report(
             Progress([o for s in judged if isinstance(s, Unattacked) for o in s.outcomes(texts)])
         )
-        return [subject for subject in judged if isinstance(subject, Subject)]
+        return [(item, s) for item, s in zip(shard, judged, strict=True) if isinstance(s, Subject)]
 
-    def _attack(
+    def _escalate(
         self,
-        attack: Attack,
-        subjects: Iterable[Subject],
-        fooled: dict[str, dict[int, Outcome]],
+        family: list[Attack],
+        round: Round,
+        judged: Iterable[tuple[Item, Subject]],
         report: Report,
     ) -> None:
-        text, smaller = str(attack), fooled.get(attack.family)
-
-        def tasks() -> Iterator[Task]:
-            for subject in subjects:
-                index = subject.sample.index
-                if text not in subject.done:
-                    yield Task(
-                        attack, subject, self._classes, self._seed, (smaller or {}).get(index)
-                    )
-                elif smaller is not None and (stored := subject.done[text]) and stored.examples:
-                    smaller[index] = stored
+        steps = steps_of(family, self.plan.model, round)
+        queue = _Searches(
+            Escalation(family, steps, item, subject, self._classes, self._seed)
+            for item, subject in judged
+            if any(str(attack) not in item.done for attack in family)
+        )
+        each = searches_per_image(family[0], self._classes.count)
 
         def note(ended: list[Search], under_way: float) -> None:
-            searches.note_ended(ended)
+            queue.note_ended(ended)
             # A gradient's last bits depend on its batch. So that a resumed run has the same
             # batches, an Lp attack's outcomes are stored for a whole shard at a time.
-            if isinstance(attack, L0Attack):
-                hand_on(under_way / each)
-            else:
-                report(Progress([], len(searches.finished) + under_way / each))
+            finished = queue.take_outcomes() if isinstance(family[0].threat_model, L0) else []
+            report(Progress(finished, len(queue.outcomes) + under_way / each))
 
-        def hand_on(under_way: float) -> None:
-            finished, searches.finished = searches.finished, []
-            if smaller is not None:
-                smaller.update({outcome.index: outcome for outcome in finished if outcome.examples})
-            report(Progress(finished, under_way))
-
-        searches, each = _Searches(tasks()), searches_per_image(attack, self._classes.count)
-        run_attack(attack, self._access, searches, note)
-        hand_on(0)
+        for step in steps:
+            run_attack(step.stage.attack, self._access, queue, note)
+            queue.next_step()
+        report(Progress(queue.take_outcomes()))
 
 
 class _Searches(Iterator[Search]):
-    """The searches that wait. It may run dry and fill again, as waves end."""
+    """The searches that wait for the present step. It may run dry and fill again, as waves end."""
 
-    def __init__(self, tasks: Iterator[Task]) -> None:
-        self._tasks = tasks
+    def __init__(self, escalations: Iterator[Escalation]) -> None:
+        self._escalations, self._place = escalations, 0
+        self._later: list[Escalation] = []
         self._waiting: deque[Search] = deque()
-        self._owners: dict[Search, Task] = {}
-        self.finished: list[Outcome] = []
+        self._owners: dict[Search, Escalation] = {}
+        self.outcomes: list[Outcome] = []
 
     def __next__(self) -> Search:
         while not self._waiting:
-            self._advance(next(self._tasks))
+            self._advance(next(self._escalations))
         return self._waiting.popleft()
 
     def note_ended(self, ended: list[Search]) -> None:
         for search in ended:
-            if (task := self._owners.pop(search)).note_end():
-                self._advance(task)
+            if (escalation := self._owners.pop(search)).task.note_end():
+                self._advance(escalation)
 
-    def _advance(self, task: Task) -> None:
-        if not (wave := task.next_wave()):
-            self.finished.append(task.outcome())
-        self._waiting += wave
-        self._owners |= dict.fromkeys(wave, task)
+    def next_step(self) -> None:
+        """The images keep their order, so that the batches do not hang on which ended first."""
+        self._escalations = iter(sorted(self._later, key=lambda escalation: escalation.index))
+        self._later, self._place = [], self._place + 1
+
+    def take_outcomes(self) -> list[Outcome]:
+        outcomes, self.outcomes = self.outcomes, []
+        return outcomes
+
+    def _advance(self, escalation: Escalation) -> None:
+        if escalation.place == self._place and not escalation.is_finished:
+            if wave := escalation.task.next_wave():
+                self._waiting += wave
+                self._owners |= dict.fromkeys(wave, escalation)
+                return
+            escalation.move_on()
+        if escalation.is_finished:
+            self.outcomes += escalation.outcomes()
+        else:
+            self._later.append(escalation)

@@ -37,7 +37,7 @@ class Reach:
     def verdicts(self, limit: float) -> tuple[Ints, Ints]:
         """The images that are still right within `limit`, and those that are wrong.
 
-        One whose search ended in an error says nothing about robustness: it is in neither.
+        An error or an inconclusive search says nothing about robustness, so it is in neither.
         """
         is_wrong = self.smallest <= limit
         return self.samples[~is_wrong & (self.searched >= limit)], self.samples[is_wrong]

@@ -10,6 +10,7 @@ import numpy as np
 
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.outcome import Status
 from pixelaudit.core.threat import Norm, ThreatModel, threat_model, threat_model_for_eps
 from pixelaudit.metrics.accuracy import (
     Target,
@@ -76,12 +77,13 @@ class Threshold:
             raise InputError(_ONLY_TARGETED if is_untargeted else self._no_such_search())
 
     def shortfall(self, run: RunReader) -> str | None:
-        """An image with an error is not known to be robust, so here it counts as wrong."""
+        """An image with an error or an inconclusive search is not known to be robust."""
         self._require_threat([attack.threat_model for attack in run.attacks])
         wanted = f"{float(100 * self.share):.10g}%"
         if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
-        target, failed = self._target_in(run), queries.failed_samples(run)
+        target, failed = self._target_in(run), queries.samples_with(run, Status.ERROR)
+        undecided = queries.samples_with(run, Status.INCONCLUSIVE)
         rates = {
             threat_model(norm, limit): Rate(
                 len(np.setdiff1d(reach.verdicts(limit)[0], failed)),
@@ -99,8 +101,10 @@ class Threshold:
         if rate.total and Fraction(rate.count, rate.total) >= self.share:
             return None
         change = change_in_words(threat, None if target is None else target_name(run, target))
-        errors = f", counting {len(failed):,} with errors as wrong" if failed else ""
-        return f"accuracy within {change} is {rate}{errors}, below {wanted}"
+        unknown = {"with errors": failed, "inconclusive": undecided}
+        counts = " and ".join(f"{len(own):,} {kind}" for kind, own in unknown.items() if own)
+        counting = f", counting {counts} as wrong" if counts else ""
+        return f"accuracy within {change} is {rate}{counting}, below {wanted}"
 
     def _is_searched(self, threats: Sequence[ThreatModel]) -> bool:
         return bool(threats) if self.threat is None else is_among(self.threat, threats)

@@ -10,17 +10,15 @@ from pixelaudit.core.threat import Norm, ThreatModel
 from pixelaudit.metrics.accuracy import accuracy_curves, target_name
 from pixelaudit.metrics.masking import masking_findings
 from pixelaudit.metrics.rates import Rate
+from pixelaudit.metrics.shortcuts import Shortcut, find_shortcuts
 from pixelaudit.store import AttackRecord, RunInfo, RunReader, queries
 
 # Each goes on from "The search pixel:pixels=1", and takes a number of images.
 _REASON_NOTES = {
     StopReason.OWN_TARGET: "skipped {}, whose true class is the target.",
-    StopReason.GAVE_UP: "stopped early on {}, because its best attempt was far from changing the "
-    "answer. With give_up=false it uses all of its queries.",
-    StopReason.NO_RESPONSE: "never saw the scores of {} move, so it had nothing to guide it.",
+    StopReason.NO_RESPONSE: "is inconclusive on {}, whose scores it never saw move.",
     StopReason.LESS_CONFIDENT: "fooled {} with less than the confidence asked for.",
-    StopReason.NO_GRADIENT: "met a zero or NaN gradient on {}. They count as errors, not robust "
-    "images. If the model's probabilities saturate, have it return logits.",
+    StopReason.NO_GRADIENT: "is inconclusive on {}, where its gradient was zero or NaN.",
     StopReason.TOO_LARGE: "fooled {} only with perturbations past its limit. They count as errors.",
     StopReason.BUDGET: "ran out of queries on {}, so a smaller perturbation may exist.",
 }
@@ -40,7 +38,7 @@ class AttackSummary:
 
     @property
     def success(self) -> Rate:
-        """Of the images attacked: not those already wrong, skipped or unreadable."""
+        """Of the images attacked: not those already wrong, skipped, inconclusive or in error."""
         fooled = self.statuses[Status.FOOLED]
         return Rate(fooled, fooled + self.statuses[Status.NOT_FOUND])
 
@@ -73,6 +71,8 @@ class Summary:
     notes: list[str]
     # The same for each target of an attack, over the images of the other classes.
     targeted: dict[str, dict[ThreatModel, Rate]]
+    inconclusive: int  # images on which some search could learn nothing
+    shortcuts: list[Shortcut]
 
     @property
     def is_partial(self) -> bool:
@@ -109,6 +109,8 @@ class Summary:
             "partial": self.is_partial,
             "images_finished": self.images,
             "errors": self.errors,
+            "inconclusive": self.inconclusive,
+            "shortcuts": [asdict(shortcut) for shortcut in self.shortcuts],
             "clean_accuracy": self.clean_accuracy.as_dict(),
             "accuracy_under_attack": [
                 {"pixels": pixels, **rate.as_dict()}
@@ -136,7 +138,7 @@ def summarise(stored: RunReader) -> Summary:
 
 def _summary(run: RunReader) -> Summary:
     images, answered, right = queries.clean_counts(run)
-    errors, clean = len(queries.failed_samples(run)), Rate(right, answered)
+    errors, clean = len(queries.samples_with(run, Status.ERROR)), Rate(right, answered)
     attacks = [_attack(run, record) for record in run.attacks]
     notes = [*run.info.notes, *_findings(run.info, attacks)]
     if run.info.is_partial:
@@ -150,7 +152,11 @@ def _summary(run: RunReader) -> Summary:
         notes += masking_findings(run)
     curves = accuracy_curves(run)
     targeted = {target_name(run, aim): curve for aim, curve in curves.items() if aim is not None}
-    return Summary(run.info, images, errors, clean, curves[None], attacks, notes, targeted)
+    inconclusive = len(queries.samples_with(run, Status.INCONCLUSIVE))
+    return Summary(
+        run.info, images, errors, clean, curves[None], attacks, notes, targeted, inconclusive,
+        find_shortcuts(run),
+    )  # fmt: skip
 
 
 def _attack(run: RunReader, attack: AttackRecord) -> AttackSummary:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pixelaudit.core.arrays import Ints
 from pixelaudit.core.threat import ThreatModel
 from pixelaudit.oracle.criterion import Criterion
 
@@ -59,6 +60,9 @@ class Batch:
     criterion: Criterion
     threat_model: ThreatModel
     random: Streams
+    # Where top-k or rounded scores leave out how far behind the other classes are.
+    is_rival_hidden: Tensor
+    hints: list[Ints | None]  # see `Search.hints`
     # With `target=all`, a dict for each image that the searches for its targets share.
     shared: list[dict[str, Any]] = field(default_factory=list)
 

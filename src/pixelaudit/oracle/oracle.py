@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from pixelaudit.core.errors import InputError, ModelError
+from pixelaudit.core.logits import UNDERFLOW_DEPTH
 from pixelaudit.core.outcome import StopReason, model_failed
 from pixelaudit.core.threat import L0
 from pixelaudit.oracle.batch import Batch, Streams
@@ -91,13 +92,15 @@ class Oracle:
             Criterion(counts.clone(), is_targeted=searches[0].target is not None),
             attack.threat_model,
             Streams(counts.clone()),
+            counts.bool(),
+            [None for _ in searches],
             [{} for _ in searches] if attack.target == "all" else [],
         )
-        self._queries, self._gradients = counts.clone(), counts.clone()
+        self._caps, self._queries, self._gradients, self._ties = (counts.clone() for _ in range(4))
         self.active, self._is_occupied, self._saw_nan, self._has_responded = (
             counts.bool() for _ in range(4)
         )
-        self._closest = self.batch.logits.new_zeros(count)
+        self._closest, self._last_margin = self.batch.logits.new_zeros(2, count)
         self._history: list[Tensor] = []
         self._asked = self.active.clone()
         self._disguise: Disguise | None = None
@@ -109,7 +112,7 @@ class Oracle:
     @property
     def remaining(self) -> Tensor:
         """Each image's queries. Only for an Lp attack does a gradient count as one."""
-        return self.query_cap - self._queries - (0 if self._is_sparse else self._gradients)
+        return self._caps - self._queries - (0 if self._is_sparse else self._gradients)
 
     @property
     def lead(self) -> Tensor:
@@ -273,7 +276,7 @@ class Oracle:
     def _load(self, rows: Tensor, searches: list[Search]) -> None:
         batch = self.batch
         for row, search in zip(rows.tolist(), searches, strict=True):
-            self._searches[row] = search
+            self._searches[row], batch.hints[row] = search, search.hints
             if batch.shared:
                 batch.shared[row] = search.shared
 
@@ -282,17 +285,19 @@ class Oracle:
 
         batch.images[rows] = images = stacked([search.subject.clean for search in searches])
         batch.logits[rows] = stacked([search.subject.logits for search in searches])
-        batch.criterion.classes[rows], batch.random.keys[rows] = stacked(
-            [(s.subject.label if s.target is None else s.target, s.key) for s in searches]
-        ).T
-        self._queries[rows] = self._gradients[rows] = 0
+        facts = [(s.aim, s.key, s.allowance or self.query_cap) for s in searches]
+        batch.criterion.classes[rows], batch.random.keys[rows], allowances = stacked(facts).T
+        self._caps[rows] = allowances.clamp_max(self.query_cap)
+        self._queries[rows] = self._gradients[rows] = self._ties[rows] = 0
         self._saw_nan[rows] = self._has_responded[rows] = False
         self.active, self._is_occupied[rows] = self.active.index_fill(0, rows, True), True
         self._claims.start(rows)
         if (unsaturated := self._access.unsaturated) is not None:
             for part, logits in self._ask(lambda part: unsaturated(images[part]), rows):
                 batch.logits[rows[part]] = logits.to(batch.logits)
-        self._closest[rows] = batch.criterion.margin(batch.logits)[rows]
+        self._closest[rows] = self._last_margin[rows] = batch.criterion.margin(batch.logits)[rows]
+        is_squashed = unsaturated is None and self._access.model.output != "logits"
+        batch.is_rival_hidden[rows] = _is_rival_hidden(batch.logits[rows], is_squashed)
         if self._is_sparse:
             self._access.scorer.load(rows, images, batch.logits[rows])
             if (limit := getattr(self._attack, "hide_below", None)) is not None:
@@ -367,6 +372,7 @@ class Oracle:
             self._saw_nan |= is_nan.any(1)
             logits.copy_(self.batch.logits[:, None].where(is_nan[..., None], logits))
         margins = margins.where(asked & ~is_nan, math.inf)
+        self._count_ties(margins)
         if self._attack.access == "labels":  # it finds the boundary from beyond its threat model
             are_candidates = are_candidates & (sizes() <= self.batch.threat_model.radius)
         claimed = margins.where(are_candidates, math.inf)
@@ -379,6 +385,14 @@ class Oracle:
         self.active = self.active & ~self._claims.has_failed
         return margins
 
+    def _count_ties(self, margins: Tensor) -> None:
+        """Only a search by scores is hindered by them."""
+        if self._attack.access == "labels" or self._attack.counts_gradients:
+            return
+        before = torch.cat([self._last_margin[:, None], margins[:, :-1]], 1)
+        self._ties += ((margins == before) & (margins < math.inf)).sum(1)
+        self._last_margin = margins[:, 0].where(margins[:, 0] < math.inf, self._last_margin)
+
     def _collect(self) -> None:
         """Hands on the searches that have ended. Until the next call, their rows stay readable."""
         rows = (self._is_occupied & ~self.active).nonzero()[:, 0]
@@ -389,18 +403,29 @@ class Oracle:
             columns = (
                 self._queries,
                 self._gradients,
+                self._ties,
+                self.batch.is_rival_hidden,
                 self._saw_nan,
                 self._has_responded,
                 self._closest,
+                self.batch.criterion.margin(self.batch.logits),
             )
             table = torch.stack([column.double() for column in (*columns, *self._history)], 1)
             for search, facts in zip(ended, table[rows].tolist(), strict=True):
-                queries, gradients, saw_nan, has_responded, closest, *history = facts
-                search.queries, search.gradients = int(queries), int(gradients)
+                search.queries, search.gradients, search.ties = map(int, facts[:3])
+                is_rival_hidden, saw_nan, has_responded, closest, clean, *history = facts[3:]
+                search.is_rival_hidden, search.clean_margin = bool(is_rival_hidden), clean
                 search.saw_nan |= bool(saw_nan)
                 search.has_responded = bool(has_responded)
                 # Only a confirmed example can put a margin below zero.
                 search.margin = min(search.margin, max(closest, 0))
                 search.history = tuple(value for value in history if not math.isnan(value))
-        spent = ((self.query_cap - self.remaining) * self.active).sum()
+        spent = ((self._caps - self.remaining) * self.active).sum()
         self._report(ended, float(spent) / self.query_cap)
+
+
+def _is_rival_hidden(logits: Tensor, is_squashed: bool) -> Tensor:
+    """Whether all but the highest score are filled in, or are probabilities of zero."""
+    first, second = logits.topk(2).values.T
+    are_filled_in: Tensor = (second == logits.amin(1)) & (logits.shape[1] > 2)
+    return are_filled_in | ((first - second > UNDERFLOW_DEPTH) & is_squashed)

@@ -1,12 +1,16 @@
 """One attack on one image, for one criterion, and what came of it."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pixelaudit.core.arrays import Floats, Pixels
-from pixelaudit.core.outcome import Example, Outcome, Sample
+from pixelaudit.core.arrays import Floats, Ints, Pixels
+from pixelaudit.core.outcome import Example, Sample
+from pixelaudit.core.threat import TINY
+
+# If this share of a search's queries gave the same score as the one before, it had little to guide
+# it; and past the second share, nothing.
+_FLAT, _DEAD = 1 / 3, 0.99
 
 
 @dataclass(frozen=True)
@@ -16,8 +20,6 @@ class Subject:
     sample: Sample
     clean: Pixels
     logits: Floats
-    # The attacks that it has had. Those whose examples a larger budget may take have the outcome.
-    done: Mapping[str, Outcome | None] = field(default_factory=dict)
 
     @property
     def label(self) -> int:
@@ -33,18 +35,41 @@ class Search:
     # With `target=all`: the classes that need no example, and what its image's searches share.
     reached: set[int] | None = None
     shared: dict[str, Any] = field(default_factory=dict)
-
+    allowance: int | None = None  # the queries that earlier stages left of the user's cap
+    hints: Ints | None = None  # pixels to try: a row for each, with its position and its colour
     examples: dict[int | None, Example] = field(default_factory=dict)  # by the target they meet
     margin: float = math.inf  # the closest that any candidate came
+    clean_margin: float = math.inf  # on the same scale
     lead: float = math.inf  # by how many logits its example is wrong
     queries: int = 0
     gradients: int = 0
     saw_nan: bool = False
     was_too_large: bool = False  # a candidate fooled the model, outside the threat model
     has_responded: bool = False  # a gradient was not zero, or a score moved
+    ties: int = 0  # queries that gave the same margin as the one before
+    is_rival_hidden: bool = False
     reason: str = ""
     failure: str = ""  # how the model failed on it
     history: tuple[float, ...] = ()
+
+    @property
+    def aim(self) -> int:
+        """The class that its criterion is about."""
+        return self.subject.label if self.target is None else self.target
+
+    @property
+    def has_learnt(self) -> bool:
+        return self.has_responded and self.ties <= _DEAD * self.queries
+
+    @property
+    def was_blind(self) -> bool:
+        is_flat = self.ties > _FLAT * self.queries or (self.is_rival_hidden and not self.gradients)
+        return is_flat or not self.has_responded
+
+    @property
+    def margin_left(self) -> float:
+        """As a share of the clean image's."""
+        return self.margin / max(self.clean_margin, TINY)
 
     def is_met_by(self, answer: int) -> bool:
         return answer != self.subject.label if self.target is None else answer == self.target

@@ -23,6 +23,7 @@ from pixelaudit.store import RunReader, queries
 _AXES = {"pixels": "pixels changed", "linf": "L-inf, in grey levels", "l2": "L2"}
 _SEARCHES_ON = re.compile("target=all|stop=never|stop=confidence")
 _ALL_SPENT = "All that each image cost: these attacks search on after their first success."
+_BORROWED = StopReason.SMALLER_BUDGET, StopReason.LARGER_BUDGET
 _MOST_CLASSES, _MOST_LINES, _MOST_MARKERS, _MOST_CELLS = 10, 6, 12, 32
 _MOST_EXAMPLES, _MOST_VALUES = 2000, 30_000_000
 
@@ -68,10 +69,10 @@ def _accuracy(summary: Summary, norm: Norm) -> Plot | None:
 
 def _queries(run: RunReader, summary: Summary) -> Plot | None:
     def shows_first_success(own: AttackSummary) -> bool:
-        """Not so if it searches on after one, or takes over a smaller budget's examples."""
+        """Not so if it searches on after one, or takes over another budget's examples."""
         attack = own.attack
         searches_on = attack.threat_model.limit is None or _SEARCHES_ON.search(attack.text)
-        return not searches_on and StopReason.SMALLER_BUDGET not in own.reasons
+        return not searches_on and own.reasons.keys().isdisjoint(_BORROWED)
 
     fooling = [attack for attack in summary.attacks if attack.success.count]
     plain = list(filter(shows_first_success, fooling))

@@ -15,7 +15,7 @@ _SECONDS_BETWEEN_LINES = 10
 class ProgressDisplay:
     def __init__(self, total: int, enabled: bool, done_before: int = 0, what: str = "done") -> None:
         self._total, self._advanced, self._done_before = total, 0, done_before
-        self._what = what
+        self._what, self._last_text = what, ""
         self._console = plain_console(stderr=True, quiet=not enabled, soft_wrap=True)
         self._live = enabled and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = Progress(
@@ -43,20 +43,27 @@ class ProgressDisplay:
         if self._live:
             self._bar.stop()
 
-    def advance(self, finished: int) -> None:
+    def advance(self, finished: int, remark: str = "") -> None:
+        """For work whose parts take about equally long."""
         self._advanced += finished
-        self.update(self._advanced)
+        done = self._done_before + self._advanced
+        pace = (time.monotonic() - self._started) / max(self._advanced, 1)
+        self.update(done, remark=remark, left=pace * (self._total - done))
 
-    def update(self, finished: int, under_way: float = 0, remark: str = "") -> None:
-        """`under_way` adds up the running searches, each as the share of its budget spent."""
+    def update(
+        self, finished: int, under_way: float = 0, remark: str = "", left: float | None = None
+    ) -> None:
+        """`under_way` adds up the running searches, each as the share of its budget spent.
+
+        `left` is the seconds that remain.
+        """
         now, done = time.monotonic(), finished + under_way
         text = f"{finished:,}/{self._total:,} {self._what}"
         text += f", {remark}" if remark else ""
-        if done > self._done_before and finished < self._total:
-            left = (now - self._started) * (self._total - done) / (done - self._done_before)
+        if left is not None and finished < self._total:
             text += f", about {timedelta(seconds=round(left))} remaining"
         self._bar.update(self._task, completed=done, description=text)
-        due = now - self._last_line >= _SECONDS_BETWEEN_LINES or finished == self._total
-        if due and not self._live:
+        is_last = finished == self._total and text != self._last_text
+        if (is_last or now - self._last_line >= _SECONDS_BETWEEN_LINES) and not self._live:
             self.say(text)
-            self._last_line = now
+            self._last_line, self._last_text = now, text

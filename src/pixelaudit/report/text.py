@@ -3,7 +3,7 @@
 from pixelaudit.core.text import counted
 from pixelaudit.metrics.summary import Summary
 from pixelaudit.report.tables import Grid, as_text
-from pixelaudit.report.wording import accuracy_rows, cautions, effort, typical_change
+from pixelaudit.report.wording import accuracy_rows, alerts, cautions, effort, typical_change
 
 
 def summary_text(summary: Summary, width: int = 100) -> str:
@@ -18,6 +18,7 @@ def summary_text(summary: Summary, width: int = 100) -> str:
     took = " so far (partial)" if info.is_partial else f" in {info.seconds:.1f} s"
     parts: list[Grid | str] = [
         f"{info.model}: {counted(summary.images, 'image')}{took}, {info.evaluator} evaluator",
+        *alerts(summary),
         Grid("", ["Change", "Accuracy"], accuracy),
         Grid("", headings[:shown], [row[:shown] for row in attacks]),
     ]

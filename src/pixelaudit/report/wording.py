@@ -13,7 +13,7 @@ from pixelaudit.metrics.summary import AttackSummary, Summary
 from pixelaudit.report.tables import DASH
 from pixelaudit.store import RunInfo
 
-_MOST_ROWS = 8
+_MOST_ROWS, _MOST_ALERTS = 8, 5
 
 
 def accuracy_rows(summary: Summary, is_thinned: bool = True) -> list[tuple[str, Rate]]:
@@ -34,6 +34,24 @@ def _thinned(curves: list[ThreatModel]) -> list[ThreatModel]:
         steps = {round(step * last / (_MOST_ROWS - 1)) for step in range(_MOST_ROWS)}
         kept += [threats[step] for step in sorted(steps)]
     return kept
+
+
+def alerts(summary: Summary) -> Iterator[str]:
+    """What a reader must know before any figure."""
+    for found in summary.shortcuts[:_MOST_ALERTS]:
+        yield (
+            f"The pixel at row {found.row}, column {found.column} is behind {found.images:,} of "
+            f"the {counted(found.fooled, 'image')} that a few pixels fooled, which is far more "
+            f"than chance allows. Its commonest colour is {found.colour}, and it turned "
+            f"{found.alike:,} of them into {summary.info.class_name(found.prediction)}. That is a "
+            "backdoor, or a shortcut that the model has learnt."
+        )
+    if summary.inconclusive:
+        yield (
+            f"A search was inconclusive on {counted(summary.inconclusive, 'image')}: it could "
+            "learn nothing from the model's answers. Such an image is left out of that search's "
+            "figures, and counts as wrong in a gate."
+        )
 
 
 def cautions(summary: Summary) -> Iterator[str]:
@@ -75,7 +93,7 @@ def searches(summary: Summary) -> Iterator[str]:
     """A line for each kind of attack: its threat models, and how hard it tried."""
     kinds = defaultdict(list)
     for attack in (own.attack for own in summary.attacks):
-        unit = "gradient passes" if attack.counts_gradients else "queries"
+        unit = "passes of the model" if attack.counts_gradients else "queries"
         aim = "" if attack.target is None else f" and target ({attack.target})"
         limit = f"up to {attack.queries:,} {unit} for each image{aim}"
         smallest = "the fewest pixels" if attack.norm == "pixels" else "the smallest perturbation"
@@ -88,7 +106,7 @@ def searches(summary: Summary) -> Iterator[str]:
 def effort(summary: AttackSummary) -> str:
     """Mean queries an image against the cap, and gradient passes if there were any."""
     per_target = " a target" if summary.attack.target == "all" else ""
-    if summary.attack.counts_gradients:
+    if summary.attack.counts_gradients and not summary.mean_queries:
         return f"{summary.mean_gradients:,.0f} of {summary.attack.queries:,} gradients{per_target}"
     text = f"{summary.mean_queries:,.0f} of {summary.attack.queries:,}{per_target}"
     if summary.mean_gradients:
@@ -105,7 +123,7 @@ def typical_change(summary: AttackSummary) -> str:
 def spent(outcome: Outcome) -> str:
     if outcome.queries:
         return f"{outcome.queries:,} {'query' if outcome.queries == 1 else 'queries'}"
-    return counted(outcome.gradients, "gradient") if outcome.gradients else "from a smaller budget"
+    return counted(outcome.gradients, "gradient") if outcome.gradients else "from another budget"
 
 
 def model_in_words(info: RunInfo) -> str:

@@ -4,9 +4,9 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from pixelaudit.core.outcome import StopReason
+from pixelaudit.core.outcome import Status, StopReason
 from pixelaudit.core.threat import Norm, ThreatModel
 from pixelaudit.store.reader import RunReader
 from pixelaudit.store.schema import AttackRecord
@@ -65,8 +65,9 @@ def clean_counts(run: RunReader) -> tuple[int, int, int]:
     return images, answered, int(right)
 
 
-def failed_samples(run: RunReader) -> list[int]:
-    return [s for (s,) in run.rows("SELECT DISTINCT sample FROM outcomes WHERE status = 'error'")]
+def samples_with(run: RunReader, status: Status) -> list[int]:
+    query = "SELECT DISTINCT sample FROM outcomes WHERE status = ?"
+    return [sample for (sample,) in run.rows(query, status.value)]
 
 
 def count_examples(run: RunReader) -> int:
@@ -182,11 +183,72 @@ def examples_in_turns(run: RunReader, limit: int) -> list[tuple[str, int, int]]:
             SELECT attack, sample, rank, label,
                 row_number() OVER (PARTITION BY attack, label ORDER BY rank, sample) AS in_class
             FROM examples JOIN outcomes USING (attack, sample) JOIN samples s ON s.id = sample
-            WHERE reason != ?2
+            WHERE reason NOT IN (?2, ?3)
         ) WHERE in_class <= ?1
     ) JOIN attacks a ON a.id = attack ORDER BY turn, attack LIMIT ?1
     """
-    return list(run.rows(query, limit, StopReason.SMALLER_BUDGET.value))
+    borrowed = StopReason.SMALLER_BUDGET.value, StopReason.LARGER_BUDGET.value
+    return list(run.rows(query, limit, *borrowed))
+
+
+class Standing(NamedTuple):
+    """An outcome that a later round could improve on, or has had."""
+
+    sample: int
+    digest: str
+    label: int
+    attack: str
+    is_open: bool
+    details: dict[str, Any]
+
+
+def standing(run: RunReader, attacks: Sequence[AttackRecord]) -> list[Standing]:
+    """A search for the fewest pixels is open until it is down to one."""
+    fewest = _of(run, (attack for attack in attacks if attack.threat_model.limit is None))
+    query = f"""
+    SELECT sample, digest, label, text, status IN ('not_found', 'inconclusive')
+        OR ({fewest} AND coalesce(pixels, 0) > 1) AS is_open, o.details
+    FROM outcomes o JOIN samples s ON s.id = sample JOIN attacks a ON a.id = attack
+        LEFT JOIN (SELECT attack, sample, max(pixels) AS pixels FROM examples GROUP BY 1, 2)
+        USING (attack, sample)
+    WHERE {_of(run, attacks)} AND (is_open OR json_extract(o.details, '$.round'))
+    """
+    return [Standing._make([*row, json.loads(details)]) for *row, details in run.rows(query)]
+
+
+class Win(NamedTuple):
+    """An image's sparsest example."""
+
+    digest: str
+    prediction: int
+    confidence: float
+    round: int
+    pixels: list[tuple[int, ...]]  # row, column and colour
+
+
+def wins(run: RunReader, attacks: Iterable[AttackRecord], before_round: float) -> list[Win]:
+    query = f"""
+    SELECT * FROM (
+        SELECT digest, e.prediction, e.confidence,
+            coalesce(json_extract(o.details, '$.round'), 0) AS round,
+            json_extract(e.details, '$.pixels') AS changes,
+            row_number() OVER (PARTITION BY sample ORDER BY pixels, text, rank) AS place
+        FROM examples e JOIN outcomes o USING (attack, sample)
+            JOIN samples s ON s.id = sample JOIN attacks a ON a.id = attack
+        WHERE {_of(run, attacks)} AND changes IS NOT NULL AND round < ?
+    ) WHERE place = 1 ORDER BY digest
+    """
+    rows = run.rows(query, before_round)
+    return [Win._make([*row, list(map(tuple, json.loads(pixels)))]) for *row, pixels, _ in rows]
+
+
+def stages_that_won(run: RunReader, attacks: Iterable[AttackRecord]) -> dict[str, int]:
+    """How many images each stage was the first to fool, within some budget."""
+    query = f"""
+    SELECT json_extract(details, '$.stage') AS stage, count(DISTINCT sample) FROM outcomes
+    WHERE {_of(run, attacks)} AND stage IS NOT NULL GROUP BY 1
+    """
+    return dict(run.rows(query))
 
 
 def _of(run: RunReader, attacks: Iterable[AttackRecord]) -> str:

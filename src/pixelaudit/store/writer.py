@@ -13,13 +13,14 @@ from typing import Any
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.files import DATABASE, replacing, slug
-from pixelaudit.core.outcome import Example, Outcome, Sample
+from pixelaudit.core.outcome import Example, Outcome, Sample, Status
 from pixelaudit.core.png import encode_png
 from pixelaudit.store import mending
 from pixelaudit.store.migrations import migrate_resumable
 from pixelaudit.store.schema import FORMAT_VERSION, TABLES, AttackRecord, RunInfo
 
 _SECONDS_FOR_READERS = 60
+_MOST_LISTED_PIXELS = 8  # up to this many, a row lists them, so that no picture need be read
 
 
 def create_run(folder: Path, info: RunInfo) -> None:
@@ -95,6 +96,8 @@ class RunWriter:
 
     def _add_outcome(self, outcome: Outcome) -> None:
         key = self._attack_ids[outcome.attack], outcome.index
+        if not self._make_room(key, outcome):
+            return
         self._insert(
             "outcomes", *key, outcome.status.value, outcome.queries, outcome.gradients,
             outcome.target, outcome.margin, outcome.reason, json.dumps(outcome.history),
@@ -102,10 +105,23 @@ class RunWriter:
         )  # fmt: skip
         for rank, example in enumerate(outcome.examples):
             pixels, linf, l2 = example.size
+            details = dict(example.details)
+            if pixels <= _MOST_LISTED_PIXELS:
+                details["pixels"] = [(c.row, c.column, *c.after) for c in example.changes]
             self._insert(
                 "examples", *key, rank, example.prediction, example.confidence, pixels,
-                *self._save(outcome, example), linf, l2, json.dumps(dict(example.details)),
+                *self._save(outcome, example), linf, l2, json.dumps(details),
             )  # fmt: skip
+
+    def _make_room(self, key: tuple[int, int], outcome: Outcome) -> bool:
+        """A later round replaces an outcome, unless that would lose its examples."""
+        where = "WHERE (attack, sample) = (?, ?)"
+        stored = self._db.execute(f"SELECT status FROM outcomes {where}", key).fetchone()
+        if stored == (Status.FOOLED,) and not outcome.examples:
+            return False
+        for table in ("examples", "outcomes") if stored else ():
+            self._db.execute(f"DELETE FROM {table} {where}", key)
+        return True
 
     def _insert(self, table: str, *values: Any, or_ignore: bool = False) -> None:
         marks = ", ".join("?" * len(values))

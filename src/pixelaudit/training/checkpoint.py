@@ -54,7 +54,7 @@ class Checkpoint:
                 if is_last or time.monotonic() - saved_at >= _SECONDS_BETWEEN_SAVES:
                     self._save()
                     saved_at = time.monotonic()
-                display.update(self.done, remark=f"loss {loss:.2f}")
+                display.advance(1, remark=f"loss {loss:.2f}")
 
     def _save(self) -> None:
         content = io.BytesIO()

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from pixelaudit.core.arrays import corner_colours
+from pixelaudit.core.outcome import StopReason
+from pixelaudit.oracle.batch import Batch
 from pixelaudit.oracle.oracle import Oracle, Scores
 
 _PER_CALL = 256
@@ -24,6 +26,21 @@ def sweep(
     parts = zip(*(torch.split(part, _PER_CALL, 1) for part in (positions, colours)), strict=True)
     losses = torch.cat([loss_of(oracle.scores_of_edits(base, *part)) for part in parts], 1)
     return losses.where(positions >= 0, torch.inf)
+
+
+def add_greedily(
+    oracle: Oracle, batch: Batch, positions: Tensor, colours: Tensor, count: int
+) -> None:
+    """Sweeps the pixels (N, Q) `count` times, and keeps the best of each sweep for the next."""
+    base = batch.images.clone()
+    rows = torch.arange(len(batch), device=base.device)[:, None]
+    for _ in range(count):
+        margins = sweep(oracle, base, positions, colours, lambda scores: scores.margin)
+        best = rows, margins.argmin(1, keepdim=True)
+        set_pixels(base, positions[best], colours[best])
+        positions = positions.where(positions != positions[best], -1)
+        oracle.stop((positions < 0).all(1), StopReason.TRIED_ALL)
+    oracle.stop(oracle.active, StopReason.TRIED_ALL)
 
 
 def set_pixels(images: Tensor, positions: Tensor, colours: Tensor) -> None:

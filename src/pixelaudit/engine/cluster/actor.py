@@ -34,4 +34,5 @@ class Actor:
         if is_ready:
             self._work.result()
         finished = [outcome for progress in news for outcome in progress.finished]
-        return Progress(finished, news[-1].under_way), is_ready
+        images, seconds = sum(p.timed_images for p in news), sum(p.timed_seconds for p in news)
+        return Progress(finished, news[-1].under_way, images, seconds), is_ready

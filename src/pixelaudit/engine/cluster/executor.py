@@ -32,8 +32,8 @@ class RayExecutor:
         gpus = int(resources.get("GPU", 0)) if can_use_gpu(config) else 0
         if not gpus and config.model.wanted_device.startswith("cuda"):
             raise InputError("the Ray cluster has no GPU: drop --device")
-        self._count = workers or gpus or int(resources.get("CPU", 0))
-        if not self._count:
+        self.workers = workers or gpus or int(resources.get("CPU", 0))
+        if not self.workers:
             raise InputError("the Ray cluster has no CPUs: give --workers, to wait for it to grow")
         self._kind = ray.remote(num_cpus=1, num_gpus=min(gpus, 1))(Actor)
         self._job = ray.put(pack(config)), "cuda" if gpus else "cpu", __version__
@@ -44,7 +44,7 @@ class RayExecutor:
 
     def start(self) -> None:
         """Returns once one actor has loaded the model. The others join in when they have."""
-        for _ in range(self._count):
+        for _ in range(self.workers):
             self._hire()
         while not self._idle:
             self._next_reply()
@@ -59,7 +59,8 @@ class RayExecutor:
                 in_flight.note_finished(actor, finished)
                 self._deaths = 0
             self._feed(in_flight)
-            report(Progress(finished, sum(self._under_way.values())))
+            turn = turn or Progress([])
+            report(turn._replace(finished=finished, under_way=sum(self._under_way.values())))
 
     def close(self) -> None:
         for actor in [*self._calls.values(), *self._idle]:
@@ -105,10 +106,10 @@ class RayExecutor:
             raise error.cause if is_ours else error from None
         if self._under_way.pop(actor, None) is None:
             self._failed_starts += 1
-        if self._failed_starts >= _FAILED_STARTS_EACH * self._count:
+        if self._failed_starts >= _FAILED_STARTS_EACH * self.workers:
             raise InputError(f"Ray's workers keep dying as they start ({one_line(error, 600)})")
         self._deaths += 1
-        if self._deaths > _MOST_DEATHS + self._count:
+        if self._deaths > _MOST_DEATHS + self.workers:
             raise ModelDownError(f"Ray's workers keep dying ({one_line(error, 600)})")
         _LOG.warning("A Ray worker died, and its work goes to another (%s).", one_line(error))
         self._hire()

@@ -59,7 +59,9 @@ class Evaluation:
         searched = min(self._limit, len(self._data))
         searches = 1 + len(defences) + sum(d.hides_below is not None for d in defences)
         searches += sum(isinstance(detector, IsolatedPixel) for detector in detectors)
-        caps = {attack: attack.query_cap(tuple(self._run.info.size)) for attack in self._attacks}
+        stored = {record.text: record.queries for record in self._run.attacks}
+        shape = tuple(self._run.info.size)
+        caps = {a: stored.get(str(a), a.query_cap(shape)) for a in self._attacks}
         display.say(
             f"Measuring on {len(self._data):,} clean images, and attacking {searched:,} of them "
             f"afresh: at most {cost_in_words(caps, searched * searches, self._run.info.classes)}."
@@ -186,7 +188,8 @@ class Evaluation:
     ) -> tuple[Rate, Rate]:
         """Success, and robust accuracy. That is over the same images whatever the defence.
 
-        An image may have two searches, and the worse counts. One with an error is not robust.
+        An image may have two searches, and the worse counts. An error or an inconclusive
+        search is not robust.
         """
         by_status: dict[Status, set[int]] = {status: set() for status in Status}
         assert self._data.labels is not None
@@ -195,7 +198,7 @@ class Evaluation:
                 by_status[outcome.status].add(outcome.index)
         fooled, unfound = by_status[Status.FOOLED], by_status[Status.NOT_FOUND]
         fooled |= {index for index in unfound if self._digests[index] in broken}
-        held = unfound - fooled - by_status[Status.ERROR]
+        held = unfound - fooled - by_status[Status.ERROR] - by_status[Status.INCONCLUSIVE]
         images = set().union(*by_status.values())
         return Rate(len(fooled), len(fooled) + len(held)), Rate(len(held), len(images))
 

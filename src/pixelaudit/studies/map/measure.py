@@ -76,7 +76,7 @@ def measure(
         )
         margins.append(criterion.margin(scores[None])[0].numpy(force=True))
         rivals.append(scores.index_fill(1, answer, -np.inf).argmax(1).numpy(force=True))
-        on_progress(start + len(part))
+        on_progress(len(part))
     by_corner, rival = (np.concatenate(a).reshape(len(positions), -1) for a in (margins, rivals))
     if np.isnan(by_corner).any():
         raise ModelError("it returned NaN for a changed image")

@@ -94,4 +94,4 @@ def pixel_map(
     )
     access = Access(setup.model, setup.first, [Corners()], options)
     with display, access.evaluating(), access.autograd_mode(Corners()):
-        return PixelMap(**vars(measure(setup, access, stride, display.update)))
+        return PixelMap(**vars(measure(setup, access, stride, display.advance)))

@@ -5,10 +5,17 @@ from typing import ClassVar, Literal
 import torch
 from pydantic import Field, PositiveInt
 
-from pixelaudit.attacks.base import Access, L0Attack, Shape
-from pixelaudit.attacks.l0.pixel.constants import USUAL_QUERIES
+from pixelaudit.attacks.base import Access, L0Attack, ModelTraits, Round, Shape, Stage
+from pixelaudit.attacks.l0.known import KnownPixels
+from pixelaudit.attacks.l0.pixel.constants import (
+    KNOWN_QUERIES,
+    SMALL_IMAGE,
+    SWEPT_QUERIES,
+    USUAL_QUERIES,
+)
 from pixelaudit.attacks.l0.pixel.fewest import fewest_pixels
 from pixelaudit.attacks.l0.pixel.search import SwapSearch
+from pixelaudit.attacks.l0.pixel_labels import PixelLabels
 from pixelaudit.core.outcome import StopReason
 from pixelaudit.core.threat import L0, ThreatModel
 from pixelaudit.oracle.batch import Batch
@@ -23,7 +30,7 @@ class Pixel(L0Attack):
     """
 
     name: ClassVar[str] = "pixel"
-
+    takes_largest_first: ClassVar[bool] = True
     pixels: PositiveInt | Literal["min"] = Field(default=1, union_mode="left_to_right")  # type: ignore[assignment]
     give_up: bool = True
 
@@ -39,6 +46,31 @@ class Pixel(L0Attack):
         # What is beyond the usual is only spent on finding a first example, and on pruning.
         return USUAL_QUERIES * (4 if self.pixels == "min" else 1)
 
+    def usual_queries(self, shape: Shape) -> float:
+        is_quick = self.give_up and self.pixels != "min" and shape[0] * shape[1] <= SMALL_IMAGE
+        return self.query_cap(shape) / (4 if is_quick and self.stops_at_success else 1)
+
+    @property
+    def family(self) -> str:
+        rest = self.model_dump(exclude={"pixels"})
+        return f"{self.name}{rest}" if self.stops_at_success else str(self)
+
+    def stages(self, model: ModelTraits) -> list[Stage]:
+        common = self.model_dump(include={"target", "stop", "hide_below"})
+        pixels = 1 if self.pixels == "min" else self.pixels
+        known = KnownPixels(pixels=pixels, queries=KNOWN_QUERIES * pixels, **common)
+        later = [
+            Stage(KnownPixels(queries=SWEPT_QUERIES, **common), "hinted", Round.SPOT_CHECK),
+            Stage(known, "hinted", Round.FOLLOW_UP),
+        ]
+        if self.pixels == "min":
+            return [Stage(self), *later]
+        by_labels = PixelLabels(pixels=pixels, give_up=self.give_up, **common)
+        first = [Stage(self), Stage(by_labels, "blind")]
+        if model.access == "labels" and self.access == "scores":
+            first = [Stage(by_labels)]
+        return [Stage(known, "hinted"), *first, *later]
+
     def run(self, oracle: Oracle, batch: Batch) -> None:
         effort = self.queries or USUAL_QUERIES
         search = SwapSearch(oracle, batch, self.pixels == 1, self.access == "gradients", effort)
@@ -49,7 +81,8 @@ class Pixel(L0Attack):
         pixels = torch.full_like(oracle.remaining, self.pixels)
         while True:
             if self.give_up:
-                oracle.stop(search.stopping.is_hopeless(pixels), StopReason.GAVE_UP)
+                is_hopeless = search.stopping.is_hopeless(pixels) & ~batch.is_rival_hidden
+                oracle.stop(is_hopeless, StopReason.GAVE_UP)
             if len(rows := oracle.refill()):
                 search.start(rows)
                 if batch.shared:  # what other targets found may show at once that there is no hope

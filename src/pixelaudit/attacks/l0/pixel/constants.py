@@ -3,6 +3,9 @@
 from typing import NamedTuple
 
 USUAL_QUERIES = 1000
+# For pixels that won elsewhere, for each pixel of the budget; and for a share of all corners.
+KNOWN_QUERIES, SWEPT_QUERIES = 32, 512
+SMALL_IMAGE = 64 * 64
 PROBES_PER_ROUND = 16
 # Gains below this share of the largest logit are the rounding of float32, with a wide allowance.
 NOISE = 4e-6
