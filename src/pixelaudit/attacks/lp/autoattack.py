@@ -9,7 +9,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from pixelaudit.attacks.base import Shape
-from pixelaudit.attacks.lp.bridge import THEIR_NORMS, BridgedAttack, Stage, own_random_state
+from pixelaudit.attacks.lp.bridge import THEIR_NORMS, BridgedAttack, Member, own_random_state
 from pixelaudit.core.errors import as_input_error, require_extra
 
 _MOST_RIVALS = 9
@@ -19,7 +19,7 @@ class AutoAttack(BridgedAttack):
     """APGD on cross-entropy, targeted APGD, targeted FAB and Square, with the authors' settings.
 
     The targeted DLR loss needs four classes. With three the untargeted one takes its place, and
-    with two that stage is left out.
+    with two that member is left out.
     """
 
     name: ClassVar[str] = "autoattack"
@@ -54,12 +54,12 @@ class AutoAttack(BridgedAttack):
         # Square; and the package's own checks.
         return 8000
 
-    def stages(self, classes: int) -> list[Stage]:
+    def members(self, classes: int) -> list[Member]:
         on_dlr = {2: [], 3: ["apgd-dlr"]}.get(classes, ["apgd-t"])
         rivals = min(classes - 1, _MOST_RIVALS)
-        return [partial(self._stage, n, rivals) for n in ("apgd-ce", *on_dlr, "fab-t", "square")]
+        return [partial(self._member, n, rivals) for n in ("apgd-ce", *on_dlr, "fab-t", "square")]
 
-    def _stage(
+    def _member(
         self, name: str, rivals: int, model: torch.nn.Module, images: Tensor, labels: Tensor,
         seed: int,
     ) -> Tensor:  # fmt: skip

@@ -18,22 +18,22 @@ from pixelaudit.oracle.batch import Batch
 from pixelaudit.oracle.oracle import Oracle
 
 # From a module, images (N, C, H, W) in 0..1, their labels or targets, and a seed, to new images.
-Stage = Callable[[torch.nn.Module, Tensor, Tensor, int], Tensor]
+Member = Callable[[torch.nn.Module, Tensor, Tensor, int], Tensor]
 THEIR_NORMS = {"linf": "Linf", "l2": "L2"}
 
 
 class BridgedAttack(LpAttack):
-    """Each stage gets the images that still stand, also those fooled only before rounding."""
+    """Each member gets the images that still stand, also those fooled only before rounding."""
 
     needs_float32: ClassVar[bool] = True  # other libraries decide success from their own logits
 
-    def stages(self, classes: int) -> list[Stage]:
+    def members(self, classes: int) -> list[Member]:
         raise NotImplementedError
 
     def run(self, oracle: Oracle, batch: Batch) -> None:
         clean, threat = batch.clean, batch.threat_model
         model = _OracleModule(oracle, f"{self} needs more than {oracle.query_cap:,} queries")
-        for stage in self.stages(batch.logits.shape[1]):
+        for member in self.members(batch.logits.shape[1]):
             if not (rows := oracle.active).any():
                 return
             images = (clean[rows] / 255).permute(0, 3, 1, 2).contiguous()
@@ -44,7 +44,7 @@ class BridgedAttack(LpAttack):
                 redirect_stdout(io.StringIO()),
                 torch.enable_grad(),
             ):
-                found = stage(model, images, batch.criterion.classes[rows], seed).detach()
+                found = member(model, images, batch.criterion.classes[rows], seed).detach()
                 delta = torch.zeros_like(clean)
                 delta[rows] = (found.float().permute(0, 2, 3, 1) * 255 - clean[rows]).nan_to_num()
             # Dividing by 255 leaves dust, which must not be stretched below.

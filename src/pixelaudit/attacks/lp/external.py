@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pixelaudit.attacks.base import LpAttack, Shape
-from pixelaudit.attacks.lp.bridge import THEIR_NORMS, BridgedAttack, Stage
+from pixelaudit.attacks.lp.bridge import THEIR_NORMS, BridgedAttack, Member
 from pixelaudit.core.errors import InputError, as_input_error
 
 
@@ -51,12 +51,12 @@ class External(BridgedAttack):
     def default_queries(self, shape: Shape) -> int:
         return 10_000
 
-    def stages(self, classes: int) -> list[Stage]:
+    def members(self, classes: int) -> list[Member]:
         eps, takes = self.threat_model.radius / 255, inspect.signature(self.attack).parameters
         known = {"eps": eps, "norm": THEIR_NORMS[self.norm], "n_classes": classes}
         options = {name: known[name] for name in known if name in takes} | dict(self.options)
 
-        def stage(model: torch.nn.Module, images: Tensor, labels: Tensor, seed: int) -> Any:
+        def member(model: torch.nn.Module, images: Tensor, labels: Tensor, seed: int) -> Any:
             if not inspect.isclass(self.attack):
                 return self.attack(model, images, labels, **options)
             if any(base.__module__.startswith("foolbox.") for base in self.attack.__mro__):
@@ -67,7 +67,7 @@ class External(BridgedAttack):
                 attack.set_mode_targeted_by_label(quiet=True)
             return attack(images, labels)
 
-        return [stage]
+        return [member]
 
     def _by_foolbox(
         self, attack: Any, model: torch.nn.Module, images: Tensor, labels: Tensor
