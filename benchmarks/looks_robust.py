@@ -96,6 +96,7 @@ MODELS = {
     "lying-scores": disguised(deceptive.lying_scores),
     "coarse-input": disguised(deceptive.coarse_input),
     "noisy": disguised(deceptive.noisy),
+    "noisy-scores": disguised(deceptive.noisy_scores),
     "jagged": disguised(deceptive.jagged),
     "false-gradient": disguised(deceptive.false_gradient),
     "behind-jpeg": disguised(deceptive.behind_jpeg),

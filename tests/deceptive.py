@@ -73,6 +73,10 @@ def noisy(net):
     return Around(net, before=lambda x: x + 0.02 * torch.randn_like(x))
 
 
+def noisy_scores(net):
+    return as_callable(noisy(net))
+
+
 def jagged(net):
     """A ripple that moves no value by a grey level, and swamps the gradient."""
     return Around(net, before=lambda x: x + 0.002 * torch.sin(4000 * x))

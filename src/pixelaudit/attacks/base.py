@@ -39,6 +39,7 @@ class Round(IntEnum):
 
 class ModelTraits(NamedTuple):
     access: Access  # the most that the model offers
+    shape: Shape
     is_random: bool = False
 
 
@@ -46,13 +47,14 @@ class Stage(NamedTuple):
     """One search of an attack, for the images that its earlier stages left.
 
     A "hinted" stage needs pixels to try. A "blind" one is for an image on which the last search
-    had little or nothing to guide it. One that "outdid" runs if a search of its name did better
-    than the first round, in any spot check of the run.
+    had little or nothing to guide it. One with `if_outdone_by` runs only if the search of that name
+    did better than the first round, in some spot check of the run.
     """
 
     attack: "Attack"
-    when: Literal["always", "hinted", "blind", "outdid"] = "always"
+    when: Literal["always", "hinted", "blind"] = "always"
     round: Round = Round.FIRST
+    if_outdone_by: str = ""
 
 
 class Attack(Settings):

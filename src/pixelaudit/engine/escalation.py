@@ -1,7 +1,7 @@
 """One image's way through a family of attacks: each budget in turn, and each of its stages."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,9 +33,16 @@ def families(attacks: Iterable[Attack]) -> list[list[Attack]]:
     return sorted(groups.values(), key=lambda group: not isinstance(group[0].threat_model, L0))
 
 
-def steps_of(family: Sequence[Attack], model: ModelTraits, round: Round) -> list[Step]:
-    attacks = reversed(family) if family[0].takes_largest_first else family
-    return [Step(a, stage) for a in attacks for stage in a.stages(model) if stage.round == round]
+def steps_of(
+    family: Sequence[Attack], model: ModelTraits, round: Round, better: Collection[str] = ()
+) -> list[Step]:
+    """`better` names the searches that outdid the first round."""
+    return [
+        Step(attack, stage)
+        for attack in (reversed(family) if family[0].takes_largest_first else family)
+        for stage in attack.stages(model)
+        if stage.round == round and stage.if_outdone_by in ("", *better)
+    ]
 
 
 class Escalation:
@@ -82,13 +89,8 @@ class Escalation:
         if attack.takes_largest_first and not task.searches:
             task.is_covered = any(other.has_resisted for other in larger)
         hints = self._hints(attack) if stage.when == "hinted" else None
-        is_due = {
-            "always": True,
-            "hinted": hints is not None,
-            "blind": task.was_blind,
-            "outdid": self._revisit is not None and stage.attack.name in self._revisit.better,
-        }
-        if is_due[stage.when] and not task.is_covered:
+        is_due = {"always": True, "hinted": hints is not None, "blind": task.was_blind}[stage.when]
+        if is_due and not task.is_covered:
             task.begin(stage.attack, hints)
             return True
         return False

@@ -71,9 +71,8 @@ class Forecast:
         if (speed := self._plan.speed) is None:
             return
         for family in families(self._plan.attacks):
-            for _, (attack, when, _) in steps_of(family[-1:], self._plan.model, round):
-                is_due = when == "always" or attack.name in better
-                if is_due or (when == "hinted" and not self._is_first):
+            for _, (attack, when, *_) in steps_of(family[-1:], self._plan.model, round, better):
+                if when == "always" or (when == "hinted" and not self._is_first):
                     usual = attack.usual_queries(tuple(info.size))
                     cost = (0, usual) if attack.counts_gradients else (usual, 0)
                     searches = searches_per_image(attack, info.classes)

@@ -42,7 +42,7 @@ def lessons_for(run: RunReader, plan: Plan, round: Round) -> Lessons:
     groups = {
         family[0].family: (family, queries.standing(run, _records(run, family)))
         for family in families(plan.attacks)
-        if steps_of(family, plan.model, round)
+        if family[0].takes_largest_first
     }
     better = {
         name
@@ -52,6 +52,8 @@ def lessons_for(run: RunReader, plan: Plan, round: Round) -> Lessons:
     }
     found: dict[int, dict[str, Assignment]] = defaultdict(dict)
     for name, (family, rows) in groups.items():
+        if not steps_of(family, plan.model, round, better):
+            continue
         images: dict[int, list[Standing]] = defaultdict(list)
         for row in sorted(rows, key=lambda row: (row.digest, row.sample)):
             if row.is_open or _has_had(row, round, run):

@@ -32,7 +32,7 @@ class Config:
     is_timed: bool = False  # for an estimate of the run's time
 
     def attacks_for(self, model: ModelTraits) -> list[Attack]:
-        suite = standard_suite(self.first.shape, model.access) if self.with_suite else []
+        suite = standard_suite(model.shape, model.access) if self.with_suite else []
         return distinct([*suite, *self.attacks])
 
 
@@ -54,7 +54,7 @@ class Plan:
 
 def make_plan(config: Config, access: Access) -> Plan:
     model, gradients = config.model, access.gradients
-    traits = ModelTraits("gradients", model.is_random)
+    traits = ModelTraits("gradients", config.first.shape, model.is_random)
     if gradients.problem:
         traits = traits._replace(access="scores" if access.has_scores else "labels")
     attacks, notes = config.attacks_for(traits), []

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from pixelaudit.attacks.base import Attack, ModelTraits, Round
 from pixelaudit.core.outcome import Outcome
 from pixelaudit.core.threat import L0
-from pixelaudit.engine.escalation import Escalation, families, steps_of
+from pixelaudit.engine.escalation import Escalation, Step, families, steps_of
 from pixelaudit.engine.plan import Config, Plan, make_plan
 from pixelaudit.engine.subjects import Item, Unattacked, subjects
 from pixelaudit.engine.task import searches_per_image
@@ -50,7 +50,7 @@ class Worker:
     def __init__(self, config: Config) -> None:
         assert config.model.classes is not None
         self._classes, self._seed = config.model.classes, config.seed
-        attacks = config.attacks_for(ModelTraits("gradients"))
+        attacks = config.attacks_for(ModelTraits("gradients", config.first.shape))
         self._access = Access(config.model, config.first, attacks, config.options)
         self.plan = make_plan(config, self._access)
         self._images = 0  # in the shards under way
@@ -62,14 +62,16 @@ class Worker:
         is_streamed = len(first) == 1 and not others and isinstance(first[0].threat_model, L0)
         for shard in shards:
             started, self._images = time.perf_counter(), 0
-            round = shard[0].revisit.round if shard[0].revisit else Round.FIRST
+            revisit = shard[0].revisit
+            round, better = (revisit.round, revisit.better) if revisit else (Round.FIRST, ())
             is_full = len(shard) == self.plan.shard_size
             more = islice(shards, _SHARDS_IN_A_STREAM - 1 if is_streamed and is_full else 0)
             judged: Iterable[tuple[Item, Subject]]
             judged = (pair for s in chain([shard], more) for pair in self._subjects(s, report))
             judged = judged if is_streamed else list(judged)
             for family in groups:
-                self._escalate(family, round, judged, report)
+                steps = steps_of(family, self.plan.model, round, better)
+                self._escalate(family, steps, judged, report)
             report(Progress([], 0, self._images, time.perf_counter() - started))
 
     def _subjects(self, shard: Shard, report: Report) -> list[tuple[Item, Subject]]:
@@ -83,11 +85,10 @@ class Worker:
     def _escalate(
         self,
         family: list[Attack],
-        round: Round,
+        steps: list[Step],
         judged: Iterable[tuple[Item, Subject]],
         report: Report,
     ) -> None:
-        steps = steps_of(family, self.plan.model, round)
         queue = _Searches(
             Escalation(family, steps, item, subject, self._classes, self._seed)
             for item, subject in judged
@@ -102,6 +103,7 @@ class Worker:
             finished = queue.take_outcomes() if isinstance(family[0].threat_model, L0) else []
             report(Progress(finished, len(queue.outcomes) + under_way / each))
 
+        # A family that the round does not concern has no steps, and no images either.
         for step in steps:
             run_attack(step.stage.attack, self._access, queue, note)
             queue.next_step()

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Floats, Ints, Pixels, to_bytes
 from pixelaudit.core.backoff import Backoff
@@ -77,6 +78,7 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
         framing=replace(model.framing, size=(height, width), channels=channels),
         output=kind,
         doubt=model.doubt if model.output else doubt_about(seen, kind),
+        has_coarse_scores=not _have_all_digits(together).any(),
         has_one_output=together.shape[1] == 1,
         is_random=is_random,
         returns_nan=bool(np.isnan(together).any()),
@@ -138,11 +140,16 @@ def _wavers_between(model: Model, probes: Pixels, answers: Ints) -> bool:
 
 def _are_fine(raw: Floats, kind: OutputKind) -> bool:
     """Rounded or saturated scores can agree between two batches by chance."""
+    second, first = np.sort(logits_of(raw, kind), axis=1)[:, -2:].T
+    return bool(_have_all_digits(raw).all() and (first - second < UNDERFLOW_DEPTH).all())
+
+
+def _have_all_digits(raw: Floats) -> NDArray[np.bool_]:
+    """For each row: whether it is neither rounded to a few decimals nor in half precision."""
     low_bits = raw.astype(np.float32).view(np.uint32) & 0x1FFF  # those that half precision lacks
     with np.errstate(invalid="ignore"):  # a log-probability may be minus infinity
         is_fine = (low_bits != 0) & (np.abs(raw - raw.round(3)) > 1e-7 * np.abs(raw))
-    second, first = np.sort(logits_of(raw, kind), axis=1)[:, -2:].T
-    return bool(is_fine.any(axis=1).all() and (first - second < UNDERFLOW_DEPTH).all())
+    return np.asarray(is_fine.any(axis=1))
 
 
 def _kind_of(raw: Floats, stated: OutputKind | None) -> OutputKind:

@@ -36,6 +36,7 @@ class Model:
     defence: Filter | None = None  # in front of the backend
     smallest_batch: int = 1
     has_one_output: bool = False
+    has_coarse_scores: bool = False  # rounded, or in half precision
     is_random: bool = False
     ignores_its_batch: bool = False  # as seen in scores that are fine enough to show it
     asks_alone: bool = False  # each image gets a call of its own

@@ -83,6 +83,7 @@ class Oracle:
         self._attack, self._access, self._waiting, self._report = attack, access, waiting, report
         self._searches, self._form = searches, access.form_for(attack)
         self._is_sparse = isinstance(attack.threat_model, L0)
+        self._are_scores_coarse = access.model.has_coarse_scores and access.unsaturated is None
         subject, count, device = searches[0].subject, len(searches), access.device
         self.query_cap = attack.query_cap(subject.clean.shape)
         counts = torch.zeros(count, dtype=torch.long, device=device)
@@ -129,6 +130,22 @@ class Oracle:
         self._queries += self._asked
         self._has_responded |= (logits != self.batch.logits).any(1)
         return Scores(logits, self._note_images(logits, images, chosen, self._asked))
+
+    def probe(self, images: Tensor, rows: Tensor) -> Tensor:
+        """Logits (N, Q, classes) of images (N, Q, H, W, C) that are no candidates: a query each.
+
+        An image with too few queries left ends. One that gives NaN has the clean logits.
+        """
+        count = images.shape[1]
+        self.stop(rows & (self.remaining < count), StopReason.BUDGET)
+        chosen = self._begin(rows)
+        logits = self.batch.logits[:, None].repeat(1, count, 1)
+        for part, found in self._ask(lambda p: self._form(images[chosen[p]].flatten(0, 1)), chosen):
+            own, found = chosen[part], found.view(-1, *logits.shape[1:]).to(logits)
+            logits[own] = found.where(~found.isnan(), logits[own])
+        self._queries += count * self._asked
+        self._count_ties(self.batch.criterion.margin(logits).where(self._asked[:, None], math.inf))
+        return logits
 
     def forward(self, images: Tensor) -> Tensor:
         """Logits of any float images in grey levels, for another library's attack to follow.
@@ -415,6 +432,7 @@ class Oracle:
                 search.queries, search.gradients, search.ties = map(int, facts[:3])
                 is_rival_hidden, saw_nan, has_responded, closest, clean, *history = facts[3:]
                 search.is_rival_hidden, search.clean_margin = bool(is_rival_hidden), clean
+                search.are_scores_coarse = self._are_scores_coarse
                 search.saw_nan |= bool(saw_nan)
                 search.has_responded = bool(has_responded)
                 # Only a confirmed example can put a margin below zero.
@@ -428,4 +446,4 @@ def _is_rival_hidden(logits: Tensor, is_squashed: bool) -> Tensor:
     """Whether all but the highest score are filled in, or are probabilities of zero."""
     first, second = logits.topk(2).values.T
     are_filled_in: Tensor = (second == logits.amin(1)) & (logits.shape[1] > 2)
-    return are_filled_in | ((first - second > UNDERFLOW_DEPTH) & is_squashed)
+    return are_filled_in.logical_or((first - second > UNDERFLOW_DEPTH) & is_squashed)

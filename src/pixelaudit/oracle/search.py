@@ -9,8 +9,9 @@ from pixelaudit.core.outcome import Example, Sample
 from pixelaudit.core.threat import TINY
 
 # If this share of a search's queries gave the same score as the one before, it had little to guide
-# it; and past the second share, nothing.
-_FLAT, _DEAD = 1 / 3, 0.99
+# it. Exact scores tie where a change has no effect, but coarse ones also where it has a small one.
+_FLAT, _FLAT_IF_COARSE = 0.9, 1 / 3
+_DEAD = 0.99  # past this share, it had nothing
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Search:
     was_too_large: bool = False  # a candidate fooled the model, outside the threat model
     has_responded: bool = False  # a gradient was not zero, or a score moved
     ties: int = 0  # queries that gave the same margin as the one before
+    are_scores_coarse: bool = False
     is_rival_hidden: bool = False
     reason: str = ""
     failure: str = ""  # how the model failed on it
@@ -63,8 +65,8 @@ class Search:
 
     @property
     def was_blind(self) -> bool:
-        is_flat = self.ties > _FLAT * self.queries or (self.is_rival_hidden and not self.gradients)
-        return is_flat or not self.has_responded
+        is_flat = self.ties > (_FLAT_IF_COARSE if self.are_scores_coarse else _FLAT) * self.queries
+        return is_flat or (self.is_rival_hidden and not self.gradients) or not self.has_responded
 
     @property
     def margin_left(self) -> float:

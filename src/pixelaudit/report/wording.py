@@ -139,4 +139,7 @@ def model_in_words(info: RunInfo) -> str:
     else:
         steps.append("as 8-bit pixels")
     chosen = f", in its output {settings['output_name']!r}" if "output_name" in settings else ""
-    return f"Input: {', '.join(steps)}. Scores: {info.output} for {info.classes:,} classes{chosen}."
+    output = f"Scores: {info.output} for {info.classes:,} classes"
+    if info.output == "labels":
+        output = f"Output: the answer alone, out of {info.classes:,} classes"
+    return f"Input: {', '.join(steps)}. {output}{chosen}."

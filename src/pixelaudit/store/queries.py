@@ -54,6 +54,8 @@ def outcome_frame(run: RunReader) -> "pd.DataFrame":
     )
     frame = pd.DataFrame(list(rows), columns=list(_COLUMNS))
     frame["reached"] = [tuple(sorted(json.loads(text))) for text in frame["reached"]]
+    if run.info.output == "labels":  # what is stored only stands in for the scores that it lacks
+        frame[["clean_confidence", "confidence", "margin"]] = math.nan
     return frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
 
 

@@ -2,15 +2,18 @@
 
 from typing import Any, ClassVar
 
-from pixelaudit.attacks.base import LpAttack, ModelTraits, Round, Stage
+from pixelaudit.attacks.base import Attack, LpAttack, ModelTraits, Round, Stage
 from pixelaudit.attacks.lp.adaptive import AdaptiveAPGD
 from pixelaudit.attacks.lp.apgd import APGD
+from pixelaudit.attacks.lp.estimated import EstimatedGradients, probes_for
 from pixelaudit.attacks.lp.rays import RayS
 from pixelaudit.attacks.lp.smoothed import SmoothedPGD
 from pixelaudit.attacks.lp.square import Square
 
-_SQUARE_QUERIES = 5000
-_SPOT_STEPS, _SPOT_QUERIES = 20, 150
+_SQUARE_QUERIES, _QUICK_QUERIES = 5000, 300
+# Gradients are estimated if one takes no more probes than this. A random model needs larger ones.
+_MOST_PROBES, _ABOVE_NOISE = 4096, 8
+_SPOT_STEPS, _SPOT_QUERIES, _LABEL_SPOT_QUERIES = 20, 100, 1000
 
 
 class Cascade(LpAttack):
@@ -25,26 +28,29 @@ class Cascade(LpAttack):
 
     def stages(self, model: ModelTraits) -> list[Stage]:
         common: dict[str, Any] = self.model_dump(include={"norm", "eps", "target", "stop"})
-        square, by_labels = Square(queries=_SQUARE_QUERIES, **common), RayS(**common)
+        by_labels = RayS(**common)
         if model.access == "labels":
             return [Stage(by_labels)]
+        by_scores: list[Attack] = [Square(queries=_SQUARE_QUERIES, **common)]
+        if probes_for(model.shape) <= _MOST_PROBES:
+            options = common | ({"amplitude": _ABOVE_NOISE} if model.is_random else {})
+            by_scores = [Square(queries=_QUICK_QUERIES, **common), EstimatedGradients(**options)]
         if model.access == "scores":
             return [
-                Stage(square),
+                *map(Stage, by_scores),
                 Stage(by_labels, "blind"),
-                Stage(RayS(queries=4 * _SPOT_QUERIES, **common), round=Round.SPOT_CHECK),
-                Stage(by_labels, "outdid", Round.FOLLOW_UP),
+                Stage(RayS(queries=_LABEL_SPOT_QUERIES, **common), round=Round.SPOT_CHECK),
+                Stage(by_labels, "always", Round.FOLLOW_UP, RayS.name),
             ]
         smoothed = SmoothedPGD(**common)
         return [
             Stage(AdaptiveAPGD(**common)),
             Stage(smoothed, "always" if model.is_random else "blind"),
-            Stage(square, "blind"),
-            Stage(by_labels, "blind"),
+            *(Stage(attack, "blind") for attack in (by_scores[-1], by_labels)),
             Stage(SmoothedPGD(steps=_SPOT_STEPS, **common), round=Round.SPOT_CHECK),
             Stage(Square(queries=_SPOT_QUERIES, **common), round=Round.SPOT_CHECK),
             Stage(APGD(**common), round=Round.FOLLOW_UP),
-            Stage(smoothed, "outdid", Round.FOLLOW_UP),
-            Stage(square, "outdid", Round.FOLLOW_UP),
+            *(Stage(attack, "always", Round.FOLLOW_UP, Square.name) for attack in by_scores),
+            Stage(smoothed, "always", Round.FOLLOW_UP, SmoothedPGD.name),
             Stage(by_labels, "blind", Round.FOLLOW_UP),
         ]

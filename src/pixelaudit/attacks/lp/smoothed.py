@@ -7,7 +7,6 @@ from pixelaudit.core.threat import TINY, per_image, total
 from pixelaudit.oracle.batch import Batch
 from pixelaudit.oracle.oracle import Oracle
 
-_MEMORY = 0.95  # the share of the average that each step keeps
 _NOISE = 4  # grey levels, or the L-inf radius if that is more
 _STEPS_BETWEEN_CHECKS = 5
 
@@ -17,7 +16,7 @@ class SmoothedPGD(LpAttack):
 
     name: ClassVar[str] = "smoothed-pgd"
 
-    steps: Steps = 100
+    steps: Steps = 300
 
     def default_queries(self, shape: Shape) -> int:
         return self.steps + self.steps // _STEPS_BETWEEN_CHECKS
@@ -32,7 +31,7 @@ class SmoothedPGD(LpAttack):
                 delta + jitter, batch.criterion.log_odds, is_rounded=False
             ).gradient
             scaled = gradient / per_image(total(gradient.abs()).clamp_min(TINY))
-            average = average * _MEMORY + scaled
+            average = average + scaled * step  # later ones were taken nearer to the end
             size = threat.radius * (1 - (step - 1) / self.steps) / 2
             delta = threat.project(delta - threat.steepest(average) * size, clean)
             if step % _STEPS_BETWEEN_CHECKS == 0:

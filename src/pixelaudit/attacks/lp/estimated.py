@@ -1,0 +1,108 @@
+"""Descent on gradients that are estimated from scores. It is a stage of `cascade`."""
+
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+import torch
+from pydantic import PositiveInt
+from scipy.linalg import hadamard
+from torch import Tensor
+
+from pixelaudit.attacks.base import Access, LpAttack, Shape
+from pixelaudit.core.outcome import StopReason
+from pixelaudit.core.threat import per_image, total
+from pixelaudit.oracle.batch import Batch
+from pixelaudit.oracle.oracle import Oracle
+
+_RIVALS, _AIMS = 9, 3
+# After each estimate, an image goes on if it falls short by less than this share of its gain.
+_NEAR = (0.5, 0.1, 0)
+_NEW_SHARES = (0.3, 0.5, 0.7)  # how much of the direction the newest estimate may make up
+_VALUES_AT_ONCE, _TINY = 2**23, 256
+
+
+class EstimatedGradients(LpAttack):
+    """Takes as many queries for a gradient as the image has values, so it suits small images.
+
+    There it gets close to a white-box attack at small budgets, which a random search does not.
+    Each probe moves a whole channel by `amplitude` levels, in a pattern of a Hadamard matrix. That
+    stands out from noise and rounding far better than one value at a time.
+    """
+
+    name: ClassVar[str] = "estimated-gradients"
+    access: ClassVar[Access] = "scores"
+
+    amplitude: PositiveInt = 2
+
+    def default_queries(self, shape: Shape) -> int:
+        return len(_NEAR) * (probes_for(shape) + _AIMS * len(_NEW_SHARES))
+
+    def run(self, oracle: Oracle, batch: Batch) -> None:
+        clean, threat, criterion = batch.clean, batch.threat_model, batch.criterion
+        rivals = None if criterion.is_targeted else batch.nearest_rivals()[:, :_RIVALS]
+
+        def losses_of(logits: Tensor) -> Tensor:
+            """(N, Q, aims), for logits (N, Q, classes)."""
+            if rivals is None:
+                return criterion.log_odds(logits)[..., None]
+            own = criterion.classes[:, None, None].expand(-1, logits.shape[1], 1)
+            others = rivals[:, None].expand(-1, logits.shape[1], -1)
+            return logits.gather(2, own) - logits.gather(2, others)
+
+        def step_along(slopes: Tensor) -> Tensor:
+            return threat.project(threat.steepest(slopes) * -threat.radius, clean)
+
+        best, start = clean * 0, criterion.margin(batch.logits)
+        closest, rows = start, torch.arange(len(batch), device=clean.device)
+        for turn, near in enumerate(_NEAR):
+            newest = self._estimate(oracle, batch, clean + best.round(), losses_of)
+            if turn == 0:  # the classes that a straight line brings closest
+                reach = torch.stack([total(step_along(g) * g) for g in newest.unbind(1)], 1)
+                aims = (losses_of(batch.logits[:, None])[:, 0] + reach).argsort(1)[:, :_AIMS]
+                average = newest[rows[:, None], aims]
+            newest = newest[rows[:, None], aims]
+            for share in _NEW_SHARES if turn else (1,):
+                for slopes in average.lerp(newest, share).unbind(1):
+                    margin = oracle.scores(delta := step_along(slopes)).margin
+                    best = delta.where(per_image(margin < closest), best)
+                    closest = closest.minimum(margin)
+            average = average.lerp(newest, 1 / 2)
+            oracle.stop((closest >= near * (start - closest)) | (closest < 0), StopReason.GAVE_UP)
+
+    def _estimate(
+        self, oracle: Oracle, batch: Batch, centre: Tensor, losses_of: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """The slopes (N, aims, H, W, C) of each loss."""
+        count, height, width, channels = centre.shape
+        centre = centre.clamp(self.amplitude, 255 - self.amplitude).flatten(1, 2)
+        # Without random signs the patterns are stripes and checks, to which a network reacts.
+        signs = 2 * batch.random.integers(2, height * width).float() - 1
+        patterns = _patterns(height * width).to(centre)
+        slopes = []
+        for channel in range(channels):
+            losses = []
+            for part in torch.split(patterns, max(_VALUES_AT_ONCE // centre.numel(), 1)):
+                images = centre[:, None].repeat(1, len(part), 1, 1)
+                images[..., channel].addcmul_(signs[:, None], part, value=self.amplitude)
+                logits = oracle.probe(images.view(count, -1, height, width, channels), oracle.active)
+                losses.append(losses_of(logits).float().clamp(-1e6, 1e6))
+            moves = (joined := torch.cat(losses, 1)) - joined.mean(1, keepdim=True)
+            slopes.append(moves.mT @ patterns * signs[:, None] / (self.amplitude * len(patterns)))
+        return torch.stack(slopes, 3).view(count, -1, height, width, channels)
+
+
+def probes_for(shape: Shape) -> int:
+    """For one estimate."""
+    height, width, channels = shape
+    return channels * _order(height * width)
+
+
+def _order(positions: int) -> int:
+    """A power of two. On a tiny image it spares the column of ones, which is lost with the mean."""
+    return 1 << (positions if positions < _TINY else positions - 1).bit_length()
+
+
+def _patterns(positions: int) -> Tensor:
+    """(probes, positions)."""
+    return torch.from_numpy(hadamard(_order(positions), np.int8)[:, -positions:])
