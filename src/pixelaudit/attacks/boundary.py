@@ -69,9 +69,13 @@ def dithered(delta: Tensor, thresholds: Tensor) -> Tensor:
 def bisect(
     oracle: Oracle, path: Callable[[Tensor], Tensor], low: Tensor, high: Tensor, steps: int
 ) -> Tensor:
-    """The least place on a path of perturbations that was seen to be adversarial, as `high` is."""
-    for _ in range(steps):
+    """The least place on a path of perturbations that was seen to be adversarial, or else `high`.
+
+    It asks nothing about an image whose two ends are the same.
+    """
+    rows = low < high
+    for _ in range(steps if (rows & oracle.active).any() else 0):
         middle = (low + high) / 2
-        is_past = is_adversarial(oracle, path(middle))
+        is_past = is_adversarial(oracle, path(middle), rows)
         low, high = low.where(is_past, middle), middle.where(is_past, high)
     return high

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pixelaudit.attacks.base import Access, LpAttack, Shape
 from pixelaudit.attacks.boundary import bisect, dithered, find_start, is_adversarial
-from pixelaudit.attacks.lp.textures import Textures, unit
+from pixelaudit.attacks.lp.textures import Textures, live_rows, unit
 from pixelaudit.core.threat import L2, in_range, per_image
 from pixelaudit.oracle.batch import Batch
 from pixelaudit.oracle.oracle import Oracle
@@ -43,12 +43,15 @@ class RayS(LpAttack):
         search = RaySearch(
             oracle, batch, self.norm == "l2", batch.threat_model.radius, oracle.query_cap
         )
-        while True:
+        while oracle.active.any():
             search.step()
 
 
 class RaySearch:
-    """`direction` times `radius` is adversarial. It asks about no radius below `least_radius`."""
+    """`direction` times `radius` is adversarial. It asks about no radius below `least_radius`.
+
+    Where no start was found in `tries` queries, the radius is zero.
+    """
 
     def __init__(
         self, oracle: Oracle, batch: Batch, is_l2: bool, least_radius: float, tries: int
@@ -56,40 +59,32 @@ class RaySearch:
         self._oracle, self._clean, self._is_l2 = oracle, batch.clean, is_l2
         self._least_radius, self._textures = least_radius, Textures(batch)
         self._thresholds = batch.random.uniform(*batch.images.shape[1:])
+        self._deltas = torch.zeros_like(self._clean)
         self.direction, far = find_start(oracle, batch, tries)
         if is_l2:
             start = in_range(self.direction * per_image(far), self._clean)
             self.direction, far = unit(start), L2(None).size(start)
-        self.radius = bisect(
-            oracle,
-            lambda radius: self.delta(self.direction, radius),
-            0 * far,
-            far,
-            _FIRST_BISECTIONS,
-        )
+        rows = torch.arange(len(batch), device=far.device)
+
+        def along(radius: Tensor) -> Tensor:
+            return self._deltas_with(rows, self.direction, radius)
+
+        self.radius = bisect(oracle, along, torch.zeros_like(far), far, _FIRST_BISECTIONS)
         self._cut = self._next_cut = torch.full_like(far, _FIRST_CUT)
         self._is_turning = torch.ones_like(oracle.active)
 
-    def delta(self, direction: Tensor, radius: Tensor) -> Tensor:
-        """In whole grey levels."""
-        exact = direction * per_image(radius.clamp_min(self._least_radius))
-        if not self._is_l2:
-            return in_range(dithered(exact, self._thresholds), self._clean)
-        return L2(None).quantise(exact, self._clean)
-
     def step(self) -> None:
-        """One query for each image."""
-        texture, is_turning = self._textures.draw(), self._is_turning
-        if self._is_l2:
-            turned = texture.added_to(self.direction, (self._cut / _CUT_PER_SQUARED_STEP).sqrt())
-        else:
-            turned = texture.painted_on(self.direction)
-        direction = turned.where(per_image(is_turning), self.direction)
+        """One query for each active image."""
+        if not len(live := live_rows(self._oracle)):
+            return
+        is_turning, current = self._is_turning, self.direction[live]
+        direction = self._turned(live, current).where(per_image(is_turning[live]), current)
         radius = (self.radius * (1 - self._next_cut)).clamp_min(self._least_radius)
-        is_kept = is_adversarial(self._oracle, self.delta(direction, radius))
+        is_kept = is_adversarial(self._oracle, self._deltas_with(live, direction, radius[live]))
 
-        self._textures.learn(is_kept.float(), is_turning)
-        self.direction = direction.where(per_image(is_kept), self.direction)
+        turned = live[is_turning[live]]
+        self._textures.learn(turned, is_kept[turned].float())
+        self.direction[live] = direction.where(per_image(is_kept[live]), current)
         # A model with noise may once have been wrong at a radius where it seldom is.
         is_stuck = is_turning & (self._cut <= _LEAST_CUT)
         self.radius = radius.where(is_kept, self.radius * (1 + _RETREAT * is_stuck))
@@ -97,3 +92,21 @@ class RaySearch:
         self._cut = (self._cut * adaptation).clamp(_LEAST_CUT, _MOST_CUT)
         faster = (self._next_cut * _ACCELERATION).clamp_max(_MOST_CUT)
         self._next_cut, self._is_turning = faster.where(is_kept, self._cut), ~is_kept
+
+    def _turned(self, live: Tensor, direction: Tensor) -> Tensor:
+        texture = self._textures.draw(live)
+        if not self._is_l2:
+            return texture.painted_on(direction)
+        return texture.added_to(direction, (self._cut[live] / _CUT_PER_SQUARED_STEP).sqrt())
+
+    def _deltas_with(self, rows: Tensor, direction: Tensor, radius: Tensor) -> Tensor:
+        """The batch's perturbations, with new ones for these rows, in whole grey levels."""
+        exact, clean = (
+            direction * per_image(radius.clamp_min(self._least_radius)),
+            self._clean[rows],
+        )
+        if self._is_l2:
+            delta = L2(None).quantise(exact, clean)
+        else:
+            delta = in_range(dithered(exact, self._thresholds[rows]), clean)
+        return self._deltas.index_copy_(0, rows, delta)

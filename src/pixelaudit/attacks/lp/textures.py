@@ -9,6 +9,7 @@ from torch import Tensor
 from pixelaudit.attacks.boundary import random_signs
 from pixelaudit.core.threat import L2, TINY, per_image
 from pixelaudit.oracle.batch import Batch
+from pixelaudit.oracle.oracle import Oracle
 
 # Edges of the frequency bands, in radians a pixel. Networks differ widely in which ones they see.
 _BAND_EDGES = (0.0, 0.2, 0.6, 1.2, 2.0, 3.0, math.pi * math.sqrt(2))
@@ -40,6 +41,10 @@ def unit(delta: Tensor) -> Tensor:
     return delta / per_image(L2(None).size(delta).clamp_min(TINY))
 
 
+def live_rows(oracle: Oracle) -> Tensor:
+    return oracle.active.nonzero()[:, 0]
+
+
 class _Bandit:
     """For each image, draws arms by their mean reward."""
 
@@ -59,9 +64,9 @@ class _Bandit:
         self._last = (relative**_GREED / exponential).argmax(1)
         return self._last
 
-    def learn(self, reward: Tensor, is_tried: Tensor) -> None:
-        for table, value in ((self._rewards, reward.where(is_tried, 0)), (self._draws, is_tried)):
-            table.mul_(_MEMORY).scatter_add_(1, self._last[:, None], value[:, None].to(table))
+    def learn(self, rows: Tensor, rewards: Tensor) -> None:
+        self._rewards.mul_(_MEMORY)[rows, self._last[rows]] += rewards
+        self._draws.mul_(_MEMORY)[rows, self._last[rows]] += 1
 
 
 class Textures:
@@ -72,8 +77,11 @@ class Textures:
         self._kinds, self._regions = _Bandit(batch, 2 * _BANDS), _Bandit(batch, _REGIONS_ACROSS**2)
         self._edges = torch.tensor(_BAND_EDGES, device=batch.images.device)
 
-    def draw(self, enlargement: Tensor | float = 1) -> Texture:
-        """The squares shrink with each draw. `enlargement` multiplies each image's side."""
+    def draw(self, live: Tensor, enlargement: Tensor | float = 1) -> Texture:
+        """For the rows `live` alone, so that a few stubborn images cost no more than their share.
+
+        The squares shrink with each draw. `enlargement` multiplies each image's side.
+        """
         _, height, width, channels = self._batch.images.shape
         self._draws += 1
         side = math.sqrt(height * width * _AREA / self._draws**_AREA_DECAY) * enlargement
@@ -84,15 +92,15 @@ class Textures:
         angle, phase = math.pi * angle, 2 * math.pi * phase
         rows, down = self._axis(height, region // _REGIONS_ACROSS, side, frequency * angle.cos())
         columns, across = self._axis(width, region % _REGIONS_ACROSS, side, frequency * angle.sin())
-        square = (rows[:, :, None] & columns[:, None])[..., None]
-        stripes = ((down + phase[:, None])[:, :, None] + across[:, None]).cos()[..., None]
-        colour = random_signs(random, 1, 1, channels)
-        return Texture(square, stripes * square * colour.masked_fill(per_image(is_grey), 1))
+        square = (rows[live, :, None] & columns[live, None])[..., None]
+        stripes = ((down + phase[:, None])[live, :, None] + across[live, None]).cos()[..., None]
+        colour = random_signs(random, 1, 1, channels).masked_fill(per_image(is_grey), 1)
+        return Texture(square, stripes * square * colour[live])
 
-    def learn(self, reward: Tensor, is_tried: Tensor) -> None:
-        """`reward` is for the last draw. It is never negative, and its scale does not matter."""
-        self._kinds.learn(reward, is_tried)
-        self._regions.learn(reward, is_tried)
+    def learn(self, rows: Tensor, rewards: Tensor) -> None:
+        """What the last draw brought these rows. It is never negative, and on any scale."""
+        self._kinds.learn(rows, rewards)
+        self._regions.learn(rows, rewards)
 
     def _axis(
         self, length: int, region: Tensor, side: Tensor | float, frequency: Tensor

@@ -1,11 +1,12 @@
 """The few-pixel search for a model that gives only its answer."""
 
+from itertools import chain, repeat
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from pixelaudit.attacks.base import Access, L0Attack, Shape
-from pixelaudit.attacks.l0.pixel_labels.gain_map import GainMap
 from pixelaudit.attacks.l0.pixel_labels.search import HelpedSearch
 from pixelaudit.attacks.lp.rays import RaySearch
 from pixelaudit.core.outcome import StopReason
@@ -15,10 +16,18 @@ from pixelaudit.oracle.oracle import Oracle
 
 _DEFAULT_QUERIES = 10_000
 _START_TRIES, _HELPER_QUERIES = 300, 60
-_ROUNDS = 24
+_LEAST_ROUNDS, _ROUNDS_PER_PIXEL = 12, 4  # with each helper
+# An image is hopeless if, after so many helpers, its pixels never needed less of one than this.
+_HOPELESS_NEEDS = (0.8, 0.7, 0.6, 0.55)
 
 
 class PixelLabels(L0Attack):
+    """Adds a dense perturbation that all but changes the answer, and swaps it for pixels.
+
+    Near the decision boundary, the answer alone tells which one-pixel edits help. With `give_up`
+    it leaves an image early if the best pixels still need most of that help.
+    """
+
     name: ClassVar[str] = "pixel-labels"
     access: ClassVar[Access] = "labels"
 
@@ -32,15 +41,24 @@ class PixelLabels(L0Attack):
         return _DEFAULT_QUERIES
 
     def run(self, oracle: Oracle, batch: Batch) -> None:
-        gain_map = GainMap(batch, self.pixels == 1)
-        while True:
-            search = HelpedSearch(oracle, batch, self.pixels, _helper(oracle, batch), gain_map)
-            for _ in range(_ROUNDS):
+        search = HelpedSearch(oracle, batch, self.pixels)
+        least_need = torch.ones_like(search.need)
+        for hopeless_need in chain(_HOPELESS_NEEDS, repeat(_HOPELESS_NEEDS[-1])):
+            search.restart(helper := _find_helper(oracle, batch))
+            for _ in range(max(_LEAST_ROUNDS, _ROUNDS_PER_PIXEL * self.pixels)):
                 search.round()
+                if not oracle.active.any():
+                    return
+            least_need = least_need.minimum(search.need)
+            if self.give_up:  # without a helper, nothing was learnt about how far it is
+                is_helped = helper.flatten(1).any(1)
+                oracle.stop(is_helped & (least_need > hopeless_need), StopReason.GAVE_UP)
+            oracle.stop(search.gain_map.is_exhausted, StopReason.TRIED_ALL)
 
 
-def _helper(oracle: Oracle, batch: Batch) -> Tensor:
-    rays = RaySearch(oracle, batch, False, 0, _START_TRIES)
+def _find_helper(oracle: Oracle, batch: Batch) -> Tensor:
+    """The fainter it is, the more alike an edit acts with it and without. Zero if none is found."""
+    rays = RaySearch(oracle, batch, is_l2=False, least_radius=0, tries=_START_TRIES)
     for _ in range(_HELPER_QUERIES):
         rays.step()
     return rays.direction * per_image(rays.radius)

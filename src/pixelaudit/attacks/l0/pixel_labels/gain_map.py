@@ -8,16 +8,16 @@ from pixelaudit.attacks.l0.sweep import palette_for
 from pixelaudit.core.threat import TINY, per_image
 from pixelaudit.oracle.batch import Batch
 
-_SIZE_POWER = (
-    2  # before any probe, an edit is expected to gain as its colour distance to this power
-)
+_SIZE_POWER = 2  # at first, an edit is expected to gain as its colour distance to this power
 _LEAST_SIZE = 0.02  # so that every corner is tried in the end
 # A probe speaks for its surroundings as a bell: as a share of the side, and in pixels.
 _REGION_SIGMA, _NEIGHBOUR_SIGMA = 0.1, 1.0
 # How many probes each wider estimate is worth beside the narrower one.
 _REGION_PRIOR, _NEIGHBOUR_PRIOR, _CORNER_PRIOR = 6.0, 3.0, 1.5
-_GREED = 2.0  # an edit's chance is its expected gain to this power
-_LOST = 0.1  # what a failure leaves of an edit's chance, while the other pixels change
+_GREED = 3  # an edit's chance is its expected gain to this power
+# What a failure leaves of an edit's chance while the other pixels change, and the least left.
+_AFTER_FAILURE, _LEAST_CHANCE = 0.1, 1e-4
+_REMEMBERED = 0.2  # of the evidence, after a restart
 
 
 class GainMap:
@@ -28,8 +28,8 @@ class GainMap:
         self._palette = palette_for(batch.images)
         clean = batch.clean
         distances = torch.stack([(clean - corner).norm(dim=3) for corner in self._palette], 1)
-        self._sizes = (distances / 255) ** _SIZE_POWER + _LEAST_SIZE
-        self._chances = (distances > 0).float()
+        self._sizes = ((distances / 255) ** _SIZE_POWER + _LEAST_SIZE) * (distances > 0)
+        self._chances = torch.ones_like(distances)
         self._gains, self._probes = torch.zeros_like(distances), torch.zeros_like(distances)
         _, _, height, width = distances.shape
         sides, region = (height, width), _REGION_SIGMA * (height * width) ** 0.5
@@ -56,8 +56,20 @@ class GainMap:
             1, places, self._sizes.flatten(1).gather(1, places) * is_edit
         )
         # A lone pixel that fools the model passes every test, so it need not be tried twice.
-        left = 0 * gains if self._is_one_pixel else torch.where(gains > 0, 1, _LOST)
+        left = 0 * gains if self._is_one_pixel else torch.where(gains > 0, 1, _AFTER_FAILURE)
         self._chances.flatten(1).scatter_reduce_(1, places, left.where(is_edit, 1), "prod")
+        if not self._is_one_pixel:
+            self._chances.clamp_min_(_LEAST_CHANCE)
+
+    def fade(self) -> None:
+        """Lets a restart end in another place than the search before it."""
+        self._gains *= _REMEMBERED
+        self._probes *= _REMEMBERED
+        self._chances **= _REMEMBERED
+
+    @property
+    def is_exhausted(self) -> Tensor:
+        return (self._chances * self._sizes).amax((1, 2, 3)) == 0
 
     def _expected_gains(self) -> Tensor:
         """Relative to the image's mean. Each estimate falls back on a wider one."""
