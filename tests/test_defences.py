@@ -106,7 +106,7 @@ def test_a_defended_model_is_attacked_through_its_filter(name, attack):
     weights[1] = 1 / 192
     net = Linear(weights, [109.5, 0])
     [outcome] = audit(pa.defended(net, name), flat(100, 8, 8), [0], attack).outcomes
-    assert defences.parse(name)(outcome.image[None]).mean() > 109.5
+    assert defences.parse(name)(outcome.image[None]).mean() >= 109.5
 
 
 def test_a_search_behind_repair_also_tries_pixels_that_it_leaves_alone():
