@@ -53,7 +53,7 @@ def _random_pattern(batch: Batch, rows: Tensor) -> Tensor:
 
 
 def random_signs(random: Streams, *shape: int, rows: Tensor | None = None) -> Tensor:
-    return 2.0 * random.integers(2, *shape, rows=rows) - 1
+    return 2 * random.integers(2, *shape, rows=rows).float() - 1
 
 
 def dithered(delta: Tensor, thresholds: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ class Texture(NamedTuple):
 
     def painted_on(self, signs: Tensor) -> Tensor:
         """The L-inf move. Where it would change nothing, it inverts the square instead."""
-        painted = (2.0 * (self.wave > 0) - 1).where(self.square, signs)
+        painted = (2 * (self.wave > 0).float() - 1).where(self.square, signs)
         is_same = (painted == signs).flatten(1).all(1)
         return (-signs).where(self.square & per_image(is_same), painted)
 
@@ -50,7 +50,7 @@ class _Bandit:
 
     def __init__(self, batch: Batch, arms: int) -> None:
         self._random = batch.random
-        self._rewards = torch.zeros(len(batch), arms, device=batch.images.device)
+        self._rewards = batch.images.new_zeros(len(batch), arms, dtype=torch.float32)
         self._draws = torch.zeros_like(self._rewards)
         self._last = torch.zeros_like(batch.criterion.classes)
 
@@ -75,7 +75,7 @@ class Textures:
     def __init__(self, batch: Batch) -> None:
         self._batch, self._draws = batch, 0
         self._kinds, self._regions = _Bandit(batch, 2 * _BANDS), _Bandit(batch, _REGIONS_ACROSS**2)
-        self._edges = torch.tensor(_BAND_EDGES, device=batch.images.device)
+        self._edges = batch.images.new_tensor(_BAND_EDGES, dtype=torch.float32)
 
     def draw(self, live: Tensor, enlargement: Tensor | float = 1) -> Texture:
         """For the rows `live` alone, so that a few stubborn images cost no more than their share.

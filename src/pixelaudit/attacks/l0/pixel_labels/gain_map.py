@@ -56,7 +56,7 @@ class GainMap:
             1, places, self._sizes.flatten(1).gather(1, places) * is_edit
         )
         # A lone pixel that fools the model passes every test, so it need not be tried twice.
-        left = 0 * gains if self._is_one_pixel else torch.where(gains > 0, 1, _AFTER_FAILURE)
+        left = 0 * gains if self._is_one_pixel else (gains > 0).float().clamp_min(_AFTER_FAILURE)
         self._chances.flatten(1).scatter_reduce_(1, places, left.where(is_edit, 1), "prod")
         if not self._is_one_pixel:
             self._chances.clamp_min_(_LEAST_CHANCE)
@@ -87,7 +87,7 @@ class GainMap:
 
 
 def _bell(side: int, sigma: float, like: Tensor) -> Tensor:
-    places = torch.arange(side).to(like)
+    places = torch.arange(side, dtype=like.dtype, device=like.device)
     bell = (-0.5 * ((places[:, None] - places) / sigma) ** 2).exp()
     return bell.where(bell > 1e-3, 0)  # subnormal numbers would be slow
 
