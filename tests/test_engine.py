@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from toys import Counting, audit, constant, flat, needs_white_pixels, noise, small_cnn
+from toys import Counting, audit, constant, flat, needs_white_pixels, noise, small_cnn, sturdy
 
 import pixelaudit as pa
 from pixelaudit.attacks import L0Attack
@@ -11,7 +11,7 @@ from pixelaudit.report import progress
 
 def test_the_asks_of_many_images_fill_the_batches():
     model = Counting(constant)
-    audit(model, noise(40), attacks="sparse-rs:queries=10", batch_size=20)
+    audit(model, noise(70), attacks="sparse-rs:queries=10", batch_size=20)
     assert [len(batch) for batch in model.batches[-20:]] == [20] * 20
 
 
@@ -30,7 +30,7 @@ def test_an_attack_cannot_overspend_its_pixels():
 def test_only_the_model_itself_can_declare_success(monkeypatch):
     honest = DenseScorer.score
     monkeypatch.setattr(DenseScorer, "score", lambda *args: -honest(*args))
-    [outcome] = audit(constant, noise(1), attacks="random:queries=120").outcomes
+    [outcome] = audit(sturdy, noise(1), attacks="random:queries=120").outcomes
     assert (outcome.status, outcome.queries, outcome.image) == ("not_found", 120, None)
 
 
@@ -81,7 +81,7 @@ def test_gradient_attacks_are_refused_for_a_callable():
 
 
 def test_an_attack_that_is_given_twice_runs_once():
-    attacks = ["standard", pa.attacks.APGD(eps=np.float32(8 / 255)), "pixel"]
+    attacks = ["standard", pa.attacks.Cascade(eps=np.float32(8 / 255)), "pixel-grad"]
     assert len(audit(small_cnn(), noise(1), attacks=attacks).outcomes) == 9
 
 

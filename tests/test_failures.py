@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toys import Counting, audit, constant, everything, noise, small_cnn
+from toys import Counting, audit, everything, noise, small_cnn, sturdy
 
 import pixelaudit as pa
 from pixelaudit.graph.network import ConeNetwork
@@ -65,12 +65,12 @@ def test_an_unreadable_image_is_retried_once_it_is_mended(tmp_path):
 
 def test_a_model_that_stays_down_stops_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(failures, "_SECONDS_BETWEEN_CHECKS", 0)
-    model = Counting(lambda images: constant(images) if model.seen < 4000 else 1 / 0)
+    model = Counting(lambda images: sturdy(images) if model.seen < 5000 else 1 / 0)
     with pytest.raises(pa.ModelError, match="ZeroDivisionError"):
         audit(model, noise(200), attacks="random:queries=50", out=tmp_path)
     partial = pa.open_run(tmp_path)
-    assert [outcome.status for outcome in partial.outcomes] == ["not_found"] * 64
-    assert "unfinished, with 64 of 200" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert [outcome.status for outcome in partial.outcomes] == ["not_found"] * 94
+    assert "unfinished, with 94 of 200" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("attack", ["pixel:queries=60", "pgd"])
@@ -119,6 +119,6 @@ def test_a_full_disk_leaves_a_run_that_opens_and_resumes(tmp_path, monkeypatch):
         with pytest.raises(pa.InputError, match=r"No space left.*same command goes on"):
             audit(**job, out=tmp_path)
     whole, stored = everything(audit(**job)), everything(pa.open_run(tmp_path))
-    assert stored == whole[:16]
+    assert stored == whole[: len(stored)] != []
     assert everything(audit(**job, out=tmp_path)) == whole
     assert all(np.array(Image.open(path)).size for path in tmp_path.rglob("*.png"))

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
-from toys import Linear, audit, constant, flat, noise
+from toys import Linear, audit, constant, flat, noise, sturdy
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
@@ -110,7 +110,7 @@ def test_the_gate_counts_an_image_with_an_error_as_wrong():
             raise UnreadableError("broken")
         return noise(1)[0]
 
-    result = audit(constant, Dataset("some", list("abcd"), read, 3), attacks="random:queries=1")
+    result = audit(sturdy, Dataset("some", list("abcd"), read, 3), attacks="random:queries=1")
     assert result.shortfalls("25%") == []
     assert "counting 3 with errors as wrong" in result.shortfalls("26%")[0]
 

@@ -181,21 +181,17 @@ def looking_up(net):
     ],
 )
 def test_a_model_without_gradients_is_refused_with_what_would_work(model, cause, attack, tmp_path):
-    with pytest.raises(pa.InputError, match=f"{cause}.*scores only: pixel, .*square"):
+    with pytest.raises(pa.InputError, match=f"{cause}.*do without: pixel, .*square"):
         audit(model(), noise(2), attacks=attack, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
-def test_the_suite_says_first_why_it_has_no_gradient_attacks(capsys):
-    result = audit(looking_up(small_cnn()), noise(2), attacks="standard", progress=True)
+def test_the_suite_says_first_why_it_has_no_gradients_and_keeps_every_row(capsys):
+    result = audit(looking_up(small_cnn()), noise(2, 6, 6), attacks="standard", progress=True)
     said = capsys.readouterr().err
-    assert said.index("gradient is zero") < said.index("done")
-    assert "not robustness" in str(result).replace("\n", " ")
-    assert [str(budget) for budget in result.summary().accuracy] == [
-        "1 pixel",
-        "3 pixels",
-        "5 pixels",
-    ]
+    assert said.index("searched by its scores alone, because its gradient") < said.index("done")
+    assert [attack.access for attack in result.attacks] == ["scores"] * 9
+    assert [rate.total for rate in result.summary().accuracy.values()] == [2] * 9
 
 
 @pytest.mark.parametrize(
@@ -212,14 +208,14 @@ def test_the_better_of_the_model_s_own_gradient_and_the_true_one_is_used(first):
 
 
 @pytest.mark.parametrize("attack", GUIDED)
-def test_a_zero_gradient_on_one_image_is_an_error_and_not_robustness(attack):
+def test_a_zero_gradient_on_one_image_is_inconclusive(attack):
     weights = np.zeros((2, 4, 4, 3))
     weights[1] = 1
     net = nn.Sequential(Apply("", lambda x: x.clamp_min(0.3)), Linear(weights, [4810, 0]))
     result = audit(net, np.concatenate([flat(100, 4, 4), flat(9, 4, 4)]), [0, 0], attack)
-    assert [outcome.status for outcome in result.outcomes] == ["fooled", "error"]
+    assert [outcome.status for outcome in result.outcomes] == ["fooled", "inconclusive"]
     assert {rate.total for rate in result.summary().accuracy.values()} == {1}
-    assert "errors, not robust" in " ".join(result.summary().notes)
+    assert "inconclusive on 1 image, where its gradient" in " ".join(result.summary().notes)
 
 
 @pytest.mark.parametrize("attack", [*GUIDED, "square"])

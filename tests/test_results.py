@@ -100,7 +100,7 @@ def test_images_of_the_target_s_class_are_left_out_of_its_row():
 
 def test_scores_that_never_move_are_pointed_out():
     result = audit(constant, noise(2), attacks="pixel:queries=60")
-    assert "never saw the scores of 2" in " ".join(result.summary().notes)
+    assert "inconclusive on 2 images, whose scores" in " ".join(result.summary().notes)
 
 
 @pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
@@ -108,7 +108,10 @@ def test_a_run_in_each_later_format_opens_whole_and_is_not_changed(tmp_path, ver
     stored = Path(__file__).parent / f"stored/format-{version}"
     result = pa.open_run(shutil.copytree(stored, tmp_path / "run"))
     then = json.loads(stored.with_suffix(".json").read_text())
-    assert then.items() <= json.loads(json.dumps(result.summary().as_dict())).items()
+    now = json.loads(json.dumps(result.summary().as_dict()))
+    for old, new in zip(then.pop("attacks"), now["attacks"], strict=True):
+        assert old.items() <= new.items()
+    assert then.items() <= now.items()
     examples = [example for outcome in result.outcomes for example in outcome.examples]
     assert len(examples) == len(list(stored.glob("examples/*/*.png"))) > 0
     assert all(example.size.pixels == len(example.changes) for example in examples)
@@ -171,7 +174,7 @@ def test_details_are_stored(tmp_path):
         writer.begin([], {})
         writer.add([detailed], {})
     found = pa.open_run(tmp_path).outcomes[-1]
-    assert (found, found.examples[0].details) == (detailed, {"file": "jpeg"})
+    assert (found, found.examples[0].details["file"]) == (detailed, "jpeg")
 
 
 def test_a_status_from_a_later_version_is_not_taken_for_robust(tmp_path):

@@ -114,6 +114,12 @@ def constant(images):
     return scores
 
 
+def sturdy(images):
+    """As `constant`, with scores that any change moves a little."""
+    weights = np.sin(np.arange(images[0].size)) / (255 * images[0].size)
+    return constant(images) + np.outer(images.reshape(len(images), -1) @ weights, [0.1, 0, 0])
+
+
 def facts(outcomes):
     """What must not depend on how a run was batched or wrapped."""
     return [(o.status, o.queries, o.prediction, o.changes) for o in outcomes]

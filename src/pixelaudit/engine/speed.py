@@ -33,6 +33,10 @@ class Speed(NamedTuple):
 
 
 def time_model(access: Access, attacks: Sequence[Attack], image: Pixels) -> Speed | None:
+    values = 0 if access.device.type == "cuda" else image.size
+    if not access.is_white_box:  # its queries may cost money, so none is spent on this
+        seconds = access.model.seconds
+        return Speed(seconds + _EDIT_SECONDS, seconds + values * _VALUE_SECONDS)
     images = torch.from_numpy(image[None]).to(access.device)
     slot = torch.zeros(1, dtype=torch.long, device=access.device)
     centre = image.shape[0] // 2 * image.shape[1] + image.shape[1] // 2
@@ -51,7 +55,6 @@ def time_model(access: Access, attacks: Sequence[Attack], image: Pixels) -> Spee
             edit = _seconds_each(ask_edits, scale=8) if access.evaluator == "cone" else whole
     except ModelError:  # the searches will meet the same failure, image by image
         return None
-    values = 0 if images.is_cuda else image.size
     return Speed(edit + _EDIT_SECONDS, whole + values * _VALUE_SECONDS)
 
 

@@ -1,6 +1,7 @@
 """Tries a model on a few images, and learns how it must be asked and what it returns."""
 
 import re
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -53,7 +54,9 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
     probes = np.stack([image, image // 3, noise, np.zeros_like(image), np.full_like(image, 255)])
     if image.size > _LARGE_IMAGE:  # five at once could take more memory than the audit itself
         model = replace(model, backoff=Backoff(2))
+    started = time.perf_counter()
     model, together = _with_output_chosen(replace(model, asks_alone=False), probes, likely_classes)
+    seconds = (time.perf_counter() - started) / len(probes)
     if np.isnan(together[0]).any():
         raise InputError("it returns NaN for the first image: check its weights")
     count = max(2, together.shape[1])
@@ -66,7 +69,9 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
     except ModelError:  # a bare `squeeze()` makes many models fail on a batch of one
         model = replace(model, smallest_batch=2)
         first = model.raw(probes[:1])
+    started = time.perf_counter()
     again, dim = model.raw(probes[:1]), model.raw(probes[1:2])
+    seconds = min(seconds, (time.perf_counter() - started) / 2)
     is_random = not np.allclose(first, again, rtol=1e-3, atol=1e-4)
     if model.output == "labels" and not is_random:
         is_random = _wavers_between(model, probes, together.argmax(1))
@@ -81,6 +86,7 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
         has_coarse_scores=not _have_all_digits(together).any(),
         has_one_output=together.shape[1] == 1,
         is_random=is_random,
+        seconds=seconds,
         returns_nan=bool(np.isnan(together).any()),
     )
     effect = disagreement(model.as_logits(together[:2]), model.as_logits(seen[-2:]))

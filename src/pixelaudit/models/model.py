@@ -41,6 +41,7 @@ class Model:
     ignores_its_batch: bool = False  # as seen in scores that are fine enough to show it
     asks_alone: bool = False  # each image gets a call of its own
     returns_nan: bool = False  # for some plain images, though not the first
+    seconds: float = field(default=0, compare=False)  # for an image, as calibration timed it
     wanted_device: str = "auto"
     backoff: Backoff = field(default_factory=Backoff, repr=False, compare=False)
 

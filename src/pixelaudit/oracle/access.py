@@ -118,6 +118,10 @@ class Access:
         self._sparse_judge = self._batched_judge if self._on_gpu else Judge(model)
         self.clean_judge = self._sparse_judge if sparse else self._batched_judge
 
+    @property
+    def is_white_box(self) -> bool:
+        return self._backend is not None
+
     def evaluating(self) -> AbstractContextManager[None]:
         return nullcontext() if self._backend is None else self._backend.evaluating()
 

@@ -131,14 +131,14 @@ class Oracle:
         self._has_responded |= (logits != self.batch.logits).any(1)
         return Scores(logits, self._note_images(logits, images, chosen, self._asked))
 
-    def probe(self, images: Tensor, rows: Tensor) -> Tensor:
+    def probe(self, images: Tensor) -> Tensor:
         """Logits (N, Q, classes) of images (N, Q, H, W, C) that are no candidates: a query each.
 
         An image with too few queries left ends. One that gives NaN has the clean logits.
         """
         count = images.shape[1]
-        self.stop(rows & (self.remaining < count), StopReason.BUDGET)
-        chosen = self._begin(rows)
+        self.stop(self.remaining < count, StopReason.BUDGET)
+        chosen = self._begin(None)
         logits = self.batch.logits[:, None].repeat(1, count, 1)
         for part, found in self._ask(lambda p: self._form(images[chosen[p]].flatten(0, 1)), chosen):
             own, found = chosen[part], found.view(-1, *logits.shape[1:]).to(logits)
@@ -431,8 +431,8 @@ class Oracle:
             for search, facts in zip(ended, table[rows].tolist(), strict=True):
                 search.queries, search.gradients, search.ties = map(int, facts[:3])
                 is_rival_hidden, saw_nan, has_responded, closest, clean, *history = facts[3:]
-                search.is_rival_hidden, search.clean_margin = bool(is_rival_hidden), clean
-                search.are_scores_coarse = self._are_scores_coarse
+                search.are_scores_coarse = self._are_scores_coarse or bool(is_rival_hidden)
+                search.clean_margin = clean
                 search.saw_nan |= bool(saw_nan)
                 search.has_responded = bool(has_responded)
                 # Only a confirmed example can put a margin below zero.

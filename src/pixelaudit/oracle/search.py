@@ -8,10 +8,9 @@ from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.outcome import Example, Sample
 from pixelaudit.core.threat import TINY
 
-# If this share of a search's queries gave the same score as the one before, it had little to guide
-# it. Exact scores tie where a change has no effect, but coarse ones also where it has a small one.
-_FLAT, _FLAT_IF_COARSE = 0.9, 1 / 3
-_DEAD = 0.99  # past this share, it had nothing
+# If the first share of a search's queries gave the same score as the one before, it had nothing to
+# guide it. Coarse scores also hide small changes, so they leave it half blind from the second on.
+_DEAD, _FLAT = 0.99, 1 / 3
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,6 @@ class Search:
     has_responded: bool = False  # a gradient was not zero, or a score moved
     ties: int = 0  # queries that gave the same margin as the one before
     are_scores_coarse: bool = False
-    is_rival_hidden: bool = False
     reason: str = ""
     failure: str = ""  # how the model failed on it
     history: tuple[float, ...] = ()
@@ -65,8 +63,10 @@ class Search:
 
     @property
     def was_blind(self) -> bool:
-        is_flat = self.ties > (_FLAT_IF_COARSE if self.are_scores_coarse else _FLAT) * self.queries
-        return is_flat or (self.is_rival_hidden and not self.gradients) or not self.has_responded
+        if not self.queries + self.gradients:  # another target's search told it enough
+            return False
+        is_flat = self.are_scores_coarse and self.ties > _FLAT * self.queries
+        return is_flat or not self.has_learnt
 
     @property
     def margin_left(self) -> float:

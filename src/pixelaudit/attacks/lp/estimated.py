@@ -68,7 +68,8 @@ class EstimatedGradients(LpAttack):
                     best = delta.where(per_image(margin < closest), best)
                     closest = closest.minimum(margin)
             average = average.lerp(newest, 1 / 2)
-            oracle.stop((closest >= near * (start - closest)) | (closest < 0), StopReason.GAVE_UP)
+            is_far = (closest >= near * (start - closest)) & ~batch.is_rival_hidden
+            oracle.stop(is_far | (closest < 0), StopReason.GAVE_UP)
 
     def _estimate(
         self, oracle: Oracle, batch: Batch, centre: Tensor, losses_of: Callable[[Tensor], Tensor]
@@ -85,7 +86,9 @@ class EstimatedGradients(LpAttack):
             for part in torch.split(patterns, max(_VALUES_AT_ONCE // centre.numel(), 1)):
                 images = centre[:, None].repeat(1, len(part), 1, 1)
                 images[..., channel].addcmul_(signs[:, None], part, value=self.amplitude)
-                logits = oracle.probe(images.view(count, -1, height, width, channels), oracle.active)
+                logits = oracle.probe(
+                    images.view(count, -1, height, width, channels), oracle.active
+                )
                 losses.append(losses_of(logits).float().clamp(-1e6, 1e6))
             moves = (joined := torch.cat(losses, 1)) - joined.mean(1, keepdim=True)
             slopes.append(moves.mT @ patterns * signs[:, None] / (self.amplitude * len(patterns)))

@@ -86,7 +86,7 @@ def pixel_map(
         raise InputError(f"a map is of one image, and {dataset.source} holds {len(dataset)}")
     setup = checked(prepare(as_model(model), dataset, [0], []), [0], allow_chance)
     if setup.model.output == "labels":
-        raise InputError(f"a map is drawn from scores, and {setup.model.name} gives only its answer")
+        raise InputError(f"a map needs scores, and {setup.model.name} gives only its answer")
     shape = setup.first.shape
     stride = default_stride(shape) if stride is None else require_whole("stride", stride)
     positions = math.prod(lattice_size(shape, stride))
