@@ -86,9 +86,7 @@ class EstimatedGradients(LpAttack):
             for part in torch.split(patterns, max(_VALUES_AT_ONCE // centre.numel(), 1)):
                 images = centre[:, None].repeat(1, len(part), 1, 1)
                 images[..., channel].addcmul_(signs[:, None], part, value=self.amplitude)
-                logits = oracle.probe(
-                    images.view(count, -1, height, width, channels), oracle.active
-                )
+                logits = oracle.probe(images.view(count, -1, height, width, channels))
                 losses.append(losses_of(logits).float().clamp(-1e6, 1e6))
             moves = (joined := torch.cat(losses, 1)) - joined.mean(1, keepdim=True)
             slopes.append(moves.mT @ patterns * signs[:, None] / (self.amplitude * len(patterns)))
