@@ -3,6 +3,7 @@
 import argparse
 import csv
 import runpy
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,7 +70,9 @@ def as_floats(images):
 
 def parser(description):
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("net", help="nin, resnet20, a timm name or the path of resnet_2b.onnx")
+    arguments.add_argument(
+        "net", help="nin, resnet20, a timm name, file.py:factory or resnet_2b.onnx"
+    )
     arguments.add_argument("data", type=Path, help="an .npz, or a folder with labels.csv")
     arguments.add_argument("--nets", type=Path, help="the file that defines nin and resnet20")
     arguments.add_argument("--images", type=int, default=100, help="the first N that it gets right")
@@ -77,19 +80,31 @@ def parser(description):
     return arguments
 
 
-def load(arguments):
+def network(arguments):
+    """The module and its preprocessing. A factory's module takes 0..1."""
     if arguments.net in ("nin", "resnet20"):
         nets = runpy.run_path(str(arguments.nets))
-        net, preprocessing = (
-            nets[arguments.net](),
-            nets["NIN_INPUT" if arguments.net == "nin" else "RESNET_INPUT"],
-        )
-    elif arguments.net.endswith(".onnx"):
-        net, preprocessing = Resnet2b(arguments.net), RESNET_2B_INPUT
-    else:
-        import timm
+        return nets[arguments.net](), nets[
+            "NIN_INPUT" if arguments.net == "nin" else "RESNET_INPUT"
+        ]
+    if arguments.net.endswith(".onnx"):
+        return Resnet2b(arguments.net), RESNET_2B_INPUT
+    if ".py:" in arguments.net:
+        path, factory = arguments.net.rsplit(":", 1)
+        return runpy.run_path(path)[factory](), {"mean": (0.0,) * 3, "std": (1.0,) * 3}
+    import timm
 
-        net, preprocessing = timm.create_model(arguments.net, pretrained=True), IMAGENET_INPUT
+    return timm.create_model(arguments.net, pretrained=True), IMAGENET_INPUT
+
+
+def now():
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def load(arguments):
+    net, preprocessing = network(arguments)
     whole = Normalised(net, **preprocessing).to(arguments.device)
     right = []
     with torch.no_grad():

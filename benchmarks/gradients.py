@@ -4,12 +4,12 @@ Every result is judged as an 8-bit image. The time is that of the whole job, whi
 clean images and the results (and, for us, starts up and saves every example).
 """
 
-import time
 from statistics import median
 
 import cases
 import gradient_peers
 import torch
+from cases import now
 
 import pixelaudit as pa
 
@@ -19,12 +19,6 @@ CONTESTS = {
     "apgd": ("apgd:eps={eps}", gradient_peers.apgd),
     "min-l2": ("min-l2", gradient_peers.carlini),
 }
-
-
-def now():
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def run_ours(case, attack, precision):
