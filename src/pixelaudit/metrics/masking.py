@@ -3,12 +3,23 @@
 from collections.abc import Iterator
 
 from pixelaudit.core.text import counted
-from pixelaudit.core.threat import L0
 from pixelaudit.store import RunReader
-from pixelaudit.store.queries import fooled_samples
+from pixelaudit.store.queries import fooled_samples, stages_that_won
+
+# The stages of a cascade that take no gradients, and what it starts with.
+_BY_LABELS = ("rays",)
+_BY_SCORES = ("square", "estimated-gradients", *_BY_LABELS)
 
 
 def masking_findings(run: RunReader) -> Iterator[str]:
+    for access, stages in (("gradients", _BY_SCORES), ("scores", _BY_LABELS)):
+        attacks = [a for a in run.attacks if a.access == access and a.norm != "pixels"]
+        if images := stages_that_won(run, attacks, stages):
+            yield (
+                f"On {counted(images, 'image')}, a search that does without the model's {access} "
+                f"succeeded where they had failed, so its {access} hide its weakness. That is no "
+                "defence, and an attacker who works round it may do better still."
+            )
     for target in dict.fromkeys(a.target for a in run.attacks if a.access == "gradients"):
         yield from _against(run, target)
 
@@ -26,13 +37,4 @@ def _against(run: RunReader, target: str | None) -> list[str]:
                 f"{counted(len(blind - guided), 'image')}. Either they were too short, or the "
                 "model's gradients mask its weakness."
             )
-    lp_attacks = [attack for attack in white_box if attack.norm != "pixels"]
-    blind, guided = (fooled_samples(run, side, L0(None)) for side in (black_box, lp_attacks))
-    if not findings and lp_attacks and len(blind) > len(guided):
-        findings.append(
-            f"Score-only searches beat the gradient attacks, fooling {len(blind)} images against "
-            f"{len(guided)}, though with other budgets. Either the model resists only small Lp "
-            "perturbations, or its gradients mask its weakness: square, at the same eps, tells "
-            "which."
-        )
     return findings

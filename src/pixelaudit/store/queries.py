@@ -244,13 +244,13 @@ def wins(run: RunReader, attacks: Iterable[AttackRecord], before_round: float) -
     return [Win._make([*row, list(map(tuple, json.loads(pixels)))]) for *row, pixels, _ in rows]
 
 
-def stages_that_won(run: RunReader, attacks: Iterable[AttackRecord]) -> dict[str, int]:
-    """How many images each stage was the first to fool, within some budget."""
+def stages_that_won(run: RunReader, attacks: Iterable[AttackRecord], stages: Sequence[str]) -> int:
+    """How many images one of these stages was the first to fool, within some budget."""
     query = f"""
-    SELECT json_extract(details, '$.stage') AS stage, count(DISTINCT sample) FROM outcomes
-    WHERE {_of(run, attacks)} AND stage IS NOT NULL GROUP BY 1
+    SELECT count(DISTINCT sample) FROM outcomes WHERE {_of(run, attacks)}
+        AND json_extract(details, '$.stage') IN ({", ".join("?" * len(stages))})
     """
-    return dict(run.rows(query))
+    return int(next(run.rows(query, *stages))[0])
 
 
 def _of(run: RunReader, attacks: Iterable[AttackRecord]) -> str:
