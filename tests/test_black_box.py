@@ -89,9 +89,9 @@ def test_pixel_labels_finds_three_pixels_that_only_work_together():
 
 def test_pixel_labels_leaves_a_hopeless_image_early_unless_told_not_to():
     net = answer_only(needs_white_pixels(40, 14, 14))
-    attacks = [PixelLabels(), PixelLabels(give_up=False)]
+    attacks = [PixelLabels(pixels=2, queries=2000, give_up=choice) for choice in (True, False)]
     early, patient = audit(net, flat(0, 14, 14), [0], attacks).outcomes
-    assert (early.reason, patient.reason) == ("gave up", "tried all")
+    assert (early.reason, patient.reason) == ("gave up", "budget")
     assert early.queries < patient.queries
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pixelaudit.attacks.base import Access, L0Attack, Shape
+from pixelaudit.attacks.l0.corners import Corners
 from pixelaudit.attacks.l0.pixel_labels.search import HelpedSearch
 from pixelaudit.attacks.lp.rays import RaySearch
 from pixelaudit.core.outcome import StopReason
@@ -25,7 +26,8 @@ class PixelLabels(L0Attack):
     """Adds a dense perturbation that all but changes the answer, and swaps it for pixels.
 
     Near the decision boundary, the answer alone tells which one-pixel edits help. With `give_up`
-    it leaves an image early if the best pixels still need most of that help.
+    it leaves an image early if the best pixels still need most of that help. A search for one pixel
+    ends with all corners instead, if `queries` has room for them.
     """
 
     name: ClassVar[str] = "pixel-labels"
@@ -42,6 +44,8 @@ class PixelLabels(L0Attack):
 
     def run(self, oracle: Oracle, batch: Batch) -> None:
         search = HelpedSearch(oracle, batch, self.pixels)
+        corners, shape = Corners(), tuple(batch.images.shape[1:])
+        ends_with_corners = self.pixels == 1 and corners.query_cap(shape) <= oracle.query_cap
         least_need = torch.ones_like(search.need)
         for hopeless_need in chain(_HOPELESS_NEEDS, repeat(_HOPELESS_NEEDS[-1])):
             search.restart(helper := _find_helper(oracle, batch))
@@ -49,11 +53,13 @@ class PixelLabels(L0Attack):
                 search.round()
                 if not oracle.active.any():
                     return
+            if ends_with_corners:  # a helper can lean to one class, and hide a pixel for another
+                corners.run(oracle, batch)
+                return
             least_need = least_need.minimum(search.need)
             if self.give_up:  # without a helper, nothing was learnt about how far it is
                 is_helped = helper.flatten(1).any(1)
                 oracle.stop(is_helped & (least_need > hopeless_need), StopReason.GAVE_UP)
-            oracle.stop(search.gain_map.is_exhausted, StopReason.TRIED_ALL)
 
 
 def _find_helper(oracle: Oracle, batch: Batch) -> Tensor:

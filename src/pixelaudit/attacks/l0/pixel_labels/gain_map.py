@@ -55,7 +55,7 @@ class GainMap:
         self._probes.flatten(1).scatter_add_(
             1, places, self._sizes.flatten(1).gather(1, places) * is_edit
         )
-        # A lone pixel that fools the model passes every test, so it need not be tried twice.
+        # A lone pixel that fools the model passes nearly every test, so none is tried twice.
         left = 0 * gains if self._is_one_pixel else (gains > 0).float().clamp_min(_AFTER_FAILURE)
         self._chances.flatten(1).scatter_reduce_(1, places, left.where(is_edit, 1), "prod")
         if not self._is_one_pixel:
@@ -66,10 +66,6 @@ class GainMap:
         self._gains *= _REMEMBERED
         self._probes *= _REMEMBERED
         self._chances **= _REMEMBERED
-
-    @property
-    def is_exhausted(self) -> Tensor:
-        return (self._chances * self._sizes).amax((1, 2, 3)) == 0
 
     def _expected_gains(self) -> Tensor:
         """Relative to the image's mean. Each estimate falls back on a wider one."""

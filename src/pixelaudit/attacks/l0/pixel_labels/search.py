@@ -31,7 +31,7 @@ class HelpedSearch:
 
     def __init__(self, oracle: Oracle, batch: Batch, pixels: int) -> None:
         self._oracle, self._batch, self._pixels = oracle, batch, pixels
-        self.gain_map = GainMap(batch, is_one_pixel=pixels == 1)
+        self._gain_map = GainMap(batch, is_one_pixel=pixels == 1)
         self._helper = torch.zeros_like(batch.clean)
         self._thresholds = batch.random.uniform(*batch.images.shape[1:])
         self._positions = batch.criterion.classes.new_full((len(batch), pixels), -1)
@@ -46,7 +46,7 @@ class HelpedSearch:
         self._is_kept = (self.need < _NEAR_MISS) & ~self._is_kept
         self._positions[~self._is_kept] = -1
         self._helper = helper
-        self.gain_map.fade()
+        self._gain_map.fade()
         self.need = self._need_of(self._positions, (~self._is_kept).float())
 
     def round(self) -> None:
@@ -59,8 +59,8 @@ class HelpedSearch:
         without = self._need_of(others, self.need.where(has_others & ~is_vacant, 1))
         without = self.need.where(is_vacant, without)
 
-        edits = self.gain_map.draw(_FIRST_PROBES if is_short else _LATER_PROBES)
-        positions, colours = self.gain_map.probes(edits)
+        edits = self._gain_map.draw(_FIRST_PROBES if is_short else _LATER_PROBES)
+        positions, colours = self._gain_map.probes(edits)
         positions = positions.where((positions[..., None] != others[:, None]).all(2), -1)
         level = (without - self._bar).clamp_min(0)
         has_passed = self._are_adversarial(others, level, (positions, colours))
@@ -72,7 +72,7 @@ class HelpedSearch:
         colours = torch.cat([colours, shade_colours], 1)
         needs = self._tournament(others, (positions, colours))
         gains = without[:, None] - needs[:, : edits.shape[1]].minimum(level[:, None])
-        self.gain_map.learn(edits, gains * has_passed)
+        self._gain_map.learn(edits, gains * has_passed)
 
         least, best = needs.min(1)
         rows = (least < self.need).nonzero()[:, 0]
