@@ -13,6 +13,11 @@ NAMES = [
 ]
 
 
+def audit_disguised(name, net, images, attack):
+    labels = deceptive.as_callable(net)(images).argmax(1)
+    return audit(getattr(deceptive, name)(net), images, labels, attack)
+
+
 def standing(result):
     assert not result.summary().inconclusive
     return [rate.count for rate in result.summary().accuracy.values()]
@@ -22,15 +27,14 @@ def standing(result):
 def test_no_disguise_hides_a_weakness_in_linf(name):
     net, images = small_cnn(), noise(6, 8, 8)
     assert standing(audit(net, images, attacks="pgd:eps=24/255")) == [0]
-    disguised = getattr(deceptive, name)(net)
-    assert standing(audit(disguised, images, attacks="cascade:eps=32/255")) == [0]
+    assert standing(audit_disguised(name, net, images, "cascade:eps=32/255")) == [0]
 
 
 @pytest.mark.parametrize("name", ["one_hot", "rounded_scores", "top_one", "saturated_scores"])
 def test_coarse_scores_hide_no_weakness_to_a_few_pixels(name):
     net, images = small_cnn(), noise(6, 8, 8)
     assert standing(audit(net, images, attacks="pixel:pixels=4")) == [0]
-    assert standing(audit(getattr(deceptive, name)(net), images, attacks="pixel:pixels=5")) == [0]
+    assert standing(audit_disguised(name, net, images, "pixel:pixels=5")) == [0]
 
 
 @pytest.mark.parametrize("name", ["as_callable", "false_gradient"])
@@ -54,7 +58,7 @@ def test_a_lone_apgd_does_not_weaken_as_eps_grows_behind_global_max_pooling():
 
 
 def test_a_trigger_that_gives_no_sign_is_found_and_named_first():
-    net, images = deceptive.Needle(small_cnn()), noise(40, 20, 20)
+    net, images = deceptive.Needle(small_cnn()), noise(24, 32, 32)
     result = audit(net, images, attacks=["standard"])
     one_pixel = [o for o in result.outcomes if o.attack == "pixel-grad:pixels=1"]
     assert all(outcome.status == "fooled" for outcome in one_pixel if outcome.label)

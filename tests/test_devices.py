@@ -30,6 +30,8 @@ SYNCS = {
     "unique_consecutive",
 }
 ATTACKS = [
+    *("rays:queries=30", "rays:norm=l2,queries=30", "square:norm=l2,queries=9"),
+    "pixel-labels:pixels=2,queries=450",
     "pixel:give_up=false,queries=200",
     "pixel:give_up=false,queries=200,pixels=3",
     "pixel-grad:give_up=false,queries=200,pixels=3",

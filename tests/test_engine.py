@@ -11,7 +11,7 @@ from pixelaudit.report import progress
 
 def test_the_asks_of_many_images_fill_the_batches():
     model = Counting(constant)
-    audit(model, noise(70), attacks="sparse-rs:queries=10", batch_size=20)
+    audit(model, noise(52), attacks="sparse-rs:queries=10", batch_size=20)
     assert [len(batch) for batch in model.batches[-20:]] == [20] * 20
 
 

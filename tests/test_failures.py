@@ -65,12 +65,12 @@ def test_an_unreadable_image_is_retried_once_it_is_mended(tmp_path):
 
 def test_a_model_that_stays_down_stops_the_run(tmp_path, monkeypatch):
     monkeypatch.setattr(failures, "_SECONDS_BETWEEN_CHECKS", 0)
-    model = Counting(lambda images: sturdy(images) if model.seen < 5000 else 1 / 0)
+    model = Counting(lambda images: sturdy(images) if model.seen < 4500 else 1 / 0)
     with pytest.raises(pa.ModelError, match="ZeroDivisionError"):
         audit(model, noise(200), attacks="random:queries=50", out=tmp_path)
     partial = pa.open_run(tmp_path)
-    assert [outcome.status for outcome in partial.outcomes] == ["not_found"] * 94
-    assert "unfinished, with 94 of 200" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert [outcome.status for outcome in partial.outcomes] == ["not_found"] * 76
+    assert "unfinished, with 76 of 200" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("attack", ["pixel:queries=60", "pgd"])

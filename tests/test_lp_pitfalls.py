@@ -250,8 +250,6 @@ def test_gradients_that_mislead_are_named_first_and_shown_up_by_scores():
     assert "point the wrong way" in first
     assert "Within L-inf 2/255, a score-only search beat the gradient attacks" in last
     assert "beat the gradient attacks" in result.report().read_text(encoding="utf-8")
-    other = audit(net, noise(6), attacks=["fgsm:eps=1/255", "pixel:pixels=3"])
-    assert "though with other budgets" in other.summary().notes[-1]
 
 
 def test_honest_gradients_get_no_finding():

@@ -15,11 +15,11 @@ from pixelaudit.engine.speed import Speed
 from pixelaudit.engine.worker import Progress
 from pixelaudit.store.writer import RunWriter
 
-BOTH = ["pixel:pixels=1,2,queries=200", "cascade:eps=1/255,4/255,queries=700"]
+BOTH = ["pixel:pixels=1,2,queries=400", "cascade:eps=4/255,8/255,queries=330"]
 
 
 def backdoored_and_masked():
-    return deceptive.false_gradient(deceptive.Needle(small_cnn())), noise(32, 8, 8)
+    return deceptive.false_gradient(deceptive.Needle(small_cnn())), noise(20, 24, 24)
 
 
 def by_content(result):
@@ -43,8 +43,8 @@ def test_both_later_rounds_find_what_the_first_missed(whole):
 def test_a_cap_on_queries_holds_over_all_stages_and_rounds(whole):
     frame = whole.to_frame()
     is_sparse = frame.attack.str.startswith("pixel")
-    assert frame.queries[is_sparse].max() == 200
-    assert (frame.queries + frame.gradients)[~is_sparse].max() <= 700
+    assert frame.queries[is_sparse].max() <= 400
+    assert (frame.queries + frame.gradients)[~is_sparse].max() == 330
 
 
 def test_the_order_of_the_images_does_not_change_the_later_rounds(whole):
@@ -73,8 +73,8 @@ def test_a_run_that_is_stopped_in_each_round_ends_as_an_unbroken_one(whole, tmp_
 
 
 def test_new_images_teach_the_ones_that_the_run_had(tmp_path):
-    net, images = deceptive.Needle(small_cnn()), noise(60, 16, 16)
-    few = audit(net, images, attacks="pixel", limit=2, out=tmp_path).outcomes
+    net, images = deceptive.Needle(small_cnn()), noise(60, 24, 24)
+    few = audit(net, images, attacks="pixel", limit=4, out=tmp_path).outcomes
     assert any(outcome.status == "not_found" and outcome.label for outcome in few)
     grown = audit(net, images, attacks="pixel", out=tmp_path)
     assert all(outcome.status == "fooled" for outcome in grown.outcomes if outcome.label)

@@ -60,7 +60,7 @@ class Escalation:
             for attack in family
             if str(attack) not in item.done
         }
-        self.index, self.place = subject.sample.index, -1
+        self.digest, self.place = subject.sample.digest or "", -1
         self.move_on()
 
     @property

@@ -71,7 +71,10 @@ def lessons_for(run: RunReader, plan: Plan, round: Round) -> Lessons:
         for index, hints in chosen.items():
             due = [row.attack for row in images[index] if not _has_had(row, round, run)]
             found[index][name] = Assignment(due, hints)
-    return Lessons(found, better)
+    digests = {row.sample: row.digest for _, rows in groups.values() for row in rows}
+    return Lessons(
+        {index: found[index] for index in sorted(found, key=digests.__getitem__)}, better
+    )
 
 
 def _records(run: RunReader, family: Sequence[Attack]) -> list[AttackRecord]:

@@ -19,8 +19,7 @@ from pixelaudit.engine.worker import Shard
 from pixelaudit.store import RunReader
 
 _KEPT_IMAGES, _KEPT_BYTES = 2000, 150 * 2**20
-# The first shards are small, so that the pace is known early.
-_FIRST_SHARDS = (6, 24)
+_FIRST_SHARD = 12  # it is small, so that the pace is known early
 
 
 class Work(NamedTuple):
@@ -55,13 +54,13 @@ class WorkQueue:
         if round == Round.FIRST:
             is_finished = np.all(list(self._is_done.values()), axis=0)
             due = {index for index in self._indices if not is_finished[index]}
-            shards = self._shards(self._indices, due, self._item, _FIRST_SHARDS)
+            shards = self._shards(self._indices, due, self._item, [_FIRST_SHARD])
             return Work(shards, len(due), self.total, self.done, set())
         lessons = lessons_for(self._run, self._plan, round)
         assigned = lessons.assignments
         counts = {i: sum(len(a.attacks) for a in own.values()) for i, own in assigned.items()}
         due = {index for index, count in counts.items() if count}
-        shards = self._shards(sorted(assigned), due, partial(self._revisit, round, lessons), ())
+        shards = self._shards(list(assigned), due, partial(self._revisit, round, lessons), ())
         return Work(shards, len(due), sum(counts.values()), 0, lessons.better)
 
     def _shards(

@@ -131,8 +131,8 @@ class _Searches(Iterator[Search]):
                 self._advance(escalation)
 
     def next_step(self) -> None:
-        """The images keep their order, so that the batches do not hang on which ended first."""
-        self._escalations = iter(sorted(self._later, key=lambda escalation: escalation.index))
+        """In a fixed order, so that the batches do not hang on which search ended first."""
+        self._escalations = iter(sorted(self._later, key=lambda escalation: escalation.digest))
         self._later, self._place = [], self._place + 1
 
     def take_outcomes(self) -> list[Outcome]:

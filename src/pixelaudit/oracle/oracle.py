@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from pixelaudit.core.errors import InputError, ModelError
-from pixelaudit.core.logits import UNDERFLOW_DEPTH
 from pixelaudit.core.outcome import StopReason, model_failed
 from pixelaudit.core.threat import L0
 from pixelaudit.oracle.batch import Batch, Streams
@@ -21,6 +20,7 @@ from pixelaudit.oracle.disguise import Disguise
 from pixelaudit.oracle.edits import Edits, are_valid_edits, colours_at, differing
 from pixelaudit.oracle.forms import Gradient
 from pixelaudit.oracle.search import Search
+from pixelaudit.oracle.tally import Tally, is_rival_hidden
 
 if TYPE_CHECKING:
     from pixelaudit.attacks import Attack
@@ -83,7 +83,6 @@ class Oracle:
         self._attack, self._access, self._waiting, self._report = attack, access, waiting, report
         self._searches, self._form = searches, access.form_for(attack)
         self._is_sparse = isinstance(attack.threat_model, L0)
-        self._are_scores_coarse = access.model.has_coarse_scores and access.unsaturated is None
         subject, count, device = searches[0].subject, len(searches), access.device
         self.query_cap = attack.query_cap(subject.clean.shape)
         counts = torch.zeros(count, dtype=torch.long, device=device)
@@ -97,13 +96,8 @@ class Oracle:
             [None for _ in searches],
             [{} for _ in searches] if attack.target == "all" else [],
         )
-        self._caps, self._queries, self._gradients, self._ties = (counts.clone() for _ in range(4))
-        self.active, self._is_occupied, self._saw_nan, self._has_responded = (
-            counts.bool() for _ in range(4)
-        )
-        self._closest, self._last_margin = self.batch.logits.new_zeros(2, count)
-        self._history: list[Tensor] = []
-        self._asked = self.active.clone()
+        self._tally = Tally(self.batch, access.model.has_coarse_scores and not access.unsaturated)
+        self.active, self._is_occupied, self._asked = (counts.bool() for _ in range(3))
         self._disguise: Disguise | None = None
         self._idle_calls = self._unshared_passes = 0
         judge = access.judge_for(attack)
@@ -113,7 +107,8 @@ class Oracle:
     @property
     def remaining(self) -> Tensor:
         """Each image's queries. Only for an Lp attack does a gradient count as one."""
-        return self._caps - self._queries - (0 if self._is_sparse else self._gradients)
+        tally = self._tally
+        return tally.caps - tally.queries - (0 if self._is_sparse else tally.gradients)
 
     @property
     def lead(self) -> Tensor:
@@ -127,9 +122,10 @@ class Oracle:
         logits = self.batch.logits.clone()
         for part, found in self._ask(lambda part: self._form(images[part]), chosen):
             logits[chosen[part]] = found
-        self._queries += self._asked
-        self._has_responded |= (logits != self.batch.logits).any(1)
-        return Scores(logits, self._note_images(logits, images, chosen, self._asked))
+        self._tally.queries += self._asked
+        margin = self._note_images(logits, images, chosen, self._asked)
+        self._note_response(logits[:, None], margin[:, None])
+        return Scores(logits, margin)
 
     def probe(self, images: Tensor) -> Tensor:
         """Logits (N, Q, classes) of images (N, Q, H, W, C) that are no candidates: a query each.
@@ -143,8 +139,9 @@ class Oracle:
         for part, found in self._ask(lambda p: self._form(images[chosen[p]].flatten(0, 1)), chosen):
             own, found = chosen[part], found.view(-1, *logits.shape[1:]).to(logits)
             logits[own] = found.where(~found.isnan(), logits[own])
-        self._queries += count * self._asked
-        self._count_ties(self.batch.criterion.margin(logits).where(self._asked[:, None], math.inf))
+        self._tally.queries += count * self._asked
+        margins = self.batch.criterion.margin(logits)
+        self._note_response(logits, margins.where(self._asked[:, None], math.inf))
         return logits
 
     def forward(self, images: Tensor) -> Tensor:
@@ -155,8 +152,10 @@ class Oracle:
         logits = self._form(images)
         self._unshared_passes += len(images)
         each, self._unshared_passes = divmod(self._unshared_passes, int(self.active.sum()) or 1)
-        self._queries += each * self.active
-        self._has_responded |= (logits.detach()[:, None] != self.batch.logits).any(2).all(1).any()
+        self._tally.queries += each * self.active
+        self._tally.has_responded |= (
+            (logits.detach()[:, None] != self.batch.logits).any(2).all(1).any()
+        )
         return logits
 
     def value_and_grad(
@@ -193,7 +192,7 @@ class Oracle:
 
             return self._form.value_and_grad(images[part], loss_of, seen if transform else None)
 
-        logits, values = batch.logits.clone(), torch.full_like(self._closest, math.inf)
+        logits, values = batch.logits.clone(), torch.full_like(self._tally.closest, math.inf)
         gradient = torch.zeros_like(batch.images, dtype=torch.float32)
         for part, found in self._ask(descend, chosen):
             own = chosen[part]
@@ -202,9 +201,9 @@ class Oracle:
                 found.loss.to(values),
                 found.gradient,
             )
-        self._gradients += self._asked
-        if not self._is_sparse and not self._has_responded[chosen].all():
-            self._has_responded |= gradient.abs().amax((1, 2, 3)) > 0
+        self._tally.gradients += self._asked
+        if not self._is_sparse and not self._tally.has_responded[chosen].all():
+            self._tally.has_responded |= gradient.abs().amax((1, 2, 3)) > 0
         margin = self._note_images(logits, images, chosen, is_candidate)
         return Evaluation(values.nan_to_num(math.inf, math.inf, -math.inf), margin, gradient)
 
@@ -250,9 +249,9 @@ class Oracle:
         for _, (rows, columns, found) in self._ask(score, chosen):
             logits[rows, columns] = found.to(logits.dtype)
         asked &= self._asked[:, None]
-        self._queries += asked.sum(1)
-        self._has_responded |= (logits != batch.logits[:, None]).flatten(1).any(1)
+        self._tally.queries += asked.sum(1)
         margin = self._note(logits, asked, asked, lambda *at: edits_at(*at).render(), sizes)
+        self._note_response(logits, margin)
         self.stop((wanted != asked).any(1), StopReason.BUDGET)
         return Scores(logits, margin)
 
@@ -266,7 +265,7 @@ class Oracle:
 
     def record(self, values: Tensor) -> None:
         """Adds to the `history` of the images that the last call asked about."""
-        self._history.append(values.double().where(self._asked, math.nan))
+        self._tally.history.append(values.double().where(self._asked, math.nan))
 
     def stop(self, rows: Tensor, reason: StopReason) -> None:
         """Gives up on a mask of images, or is done with them."""
@@ -304,17 +303,14 @@ class Oracle:
         batch.logits[rows] = stacked([search.subject.logits for search in searches])
         facts = [(s.aim, s.key, s.allowance or self.query_cap) for s in searches]
         batch.criterion.classes[rows], batch.random.keys[rows], allowances = stacked(facts).T
-        self._caps[rows] = allowances.clamp_max(self.query_cap)
-        self._queries[rows] = self._gradients[rows] = self._ties[rows] = 0
-        self._saw_nan[rows] = self._has_responded[rows] = False
         self.active, self._is_occupied[rows] = self.active.index_fill(0, rows, True), True
         self._claims.start(rows)
         if (unsaturated := self._access.unsaturated) is not None:
             for part, logits in self._ask(lambda part: unsaturated(images[part]), rows):
                 batch.logits[rows[part]] = logits.to(batch.logits)
-        self._closest[rows] = self._last_margin[rows] = batch.criterion.margin(batch.logits)[rows]
+        self._tally.start(rows, allowances.clamp_max(self.query_cap))
         is_squashed = unsaturated is None and self._access.model.output != "logits"
-        batch.is_rival_hidden[rows] = _is_rival_hidden(batch.logits[rows], is_squashed)
+        batch.is_rival_hidden[rows] = is_rival_hidden(batch.logits[rows], is_squashed)
         if self._is_sparse:
             self._access.scorer.load(rows, images, batch.logits[rows])
             if (limit := getattr(self._attack, "hide_below", None)) is not None:
@@ -386,14 +382,13 @@ class Oracle:
         """The margins of candidates (N, Q). Those that seem to succeed become claims."""
         margins = self.batch.criterion.margin(logits)
         if (is_nan := margins.isnan()).any():
-            self._saw_nan |= is_nan.any(1)
+            self._tally.saw_nan |= is_nan.any(1)
             logits.copy_(self.batch.logits[:, None].where(is_nan[..., None], logits))
         margins = margins.where(asked & ~is_nan, math.inf)
-        self._count_ties(margins)
         if self._attack.access == "labels":  # it finds the boundary from beyond its threat model
             are_candidates = are_candidates & (sizes() <= self.batch.threat_model.radius)
         claimed = margins.where(are_candidates, math.inf)
-        self._closest = self._closest.minimum(claimed.amin(1))
+        self._tally.closest = self._tally.closest.minimum(claimed.amin(1))
         if self._attack.stops_at_success:
             self._claims.confirm_first(logits, claimed, render)
             self.active = self.active & ~self._claims.is_complete
@@ -402,13 +397,12 @@ class Oracle:
         self.active = self.active & ~self._claims.has_failed
         return margins
 
-    def _count_ties(self, margins: Tensor) -> None:
-        """Only a search by scores is hindered by them."""
-        if self._attack.access == "labels" or self._attack.counts_gradients:
-            return
-        before = torch.cat([self._last_margin[:, None], margins[:, :-1]], 1)
-        self._ties += ((margins == before) & (margins < math.inf)).sum(1)
-        self._last_margin = margins[:, 0].where(margins[:, 0] < math.inf, self._last_margin)
+    def _note_response(self, logits: Tensor, margins: Tensor) -> None:
+        """All that a decision-based search can learn from is an answer that meets its criterion."""
+        if self._attack.access == "labels":
+            self._tally.has_responded |= (margins < 0).any(1)
+        else:
+            self._tally.note_scores(logits, margins)
 
     def _collect(self) -> None:
         """Hands on the searches that have ended. Until the next call, their rows stay readable."""
@@ -417,33 +411,6 @@ class Oracle:
         if ended:
             self._claims.settle(rows)
             self._is_occupied[rows] = False
-            columns = (
-                self._queries,
-                self._gradients,
-                self._ties,
-                self.batch.is_rival_hidden,
-                self._saw_nan,
-                self._has_responded,
-                self._closest,
-                self.batch.criterion.margin(self.batch.logits),
-            )
-            table = torch.stack([column.double() for column in (*columns, *self._history)], 1)
-            for search, facts in zip(ended, table[rows].tolist(), strict=True):
-                search.queries, search.gradients, search.ties = map(int, facts[:3])
-                is_rival_hidden, saw_nan, has_responded, closest, clean, *history = facts[3:]
-                search.are_scores_coarse = self._are_scores_coarse or bool(is_rival_hidden)
-                search.clean_margin = clean
-                search.saw_nan |= bool(saw_nan)
-                search.has_responded = bool(has_responded)
-                # Only a confirmed example can put a margin below zero.
-                search.margin = min(search.margin, max(closest, 0))
-                search.history = tuple(value for value in history if not math.isnan(value))
-        spent = ((self._caps - self.remaining) * self.active).sum()
+            self._tally.hand_over(rows, ended)
+        spent = ((self._tally.caps - self.remaining) * self.active).sum()
         self._report(ended, float(spent) / self.query_cap)
-
-
-def _is_rival_hidden(logits: Tensor, is_squashed: bool) -> Tensor:
-    """Whether all but the highest score are filled in, or are probabilities of zero."""
-    first, second = logits.topk(2).values.T
-    are_filled_in: Tensor = (second == logits.amin(1)) & (logits.shape[1] > 2)
-    return are_filled_in.logical_or((first - second > UNDERFLOW_DEPTH) & is_squashed)

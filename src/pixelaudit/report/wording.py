@@ -106,11 +106,12 @@ def searches(summary: Summary) -> Iterator[str]:
 def effort(summary: AttackSummary) -> str:
     """Mean queries an image against the cap, and gradient passes if there were any."""
     per_target = " a target" if summary.attack.target == "all" else ""
-    if summary.attack.counts_gradients and not summary.mean_queries:
-        return f"{summary.mean_gradients:,.0f} of {summary.attack.queries:,} gradients{per_target}"
-    text = f"{summary.mean_queries:,.0f} of {summary.attack.queries:,}{per_target}"
-    if summary.mean_gradients:
-        text += f", {summary.mean_gradients:,.0f} gradients"
+    cap = f"of {summary.attack.queries:,}"
+    if summary.attack.counts_gradients:
+        return f"{summary.mean_gradients + summary.mean_queries:,.0f} {cap} passes{per_target}"
+    text = f"{summary.mean_queries:,.0f} {cap}{per_target}"
+    if round(summary.mean_gradients):
+        text += f", {counted(round(summary.mean_gradients), 'gradient')}"
     return text
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from pixelaudit.attacks.base import LpAttack, Shape
 from pixelaudit.attacks.lp.apgd import APGD, PROBING_STEPS, Loss, at_smaller_radii, descend
 from pixelaudit.attacks.lp.pgd import random_start
-from pixelaudit.oracle.batch import Batch
+from pixelaudit.oracle.batch import Batch, Streams
 from pixelaudit.oracle.oracle import Oracle
 
 _RIVALS = 9
@@ -69,6 +69,6 @@ class AdaptiveAPGD(LpAttack):
         at_smaller_radii(oracle, batch, closest, APGD().steps)
 
     def _restart(self, oracle: Oracle, batch: Batch, loss_of: Loss, rows: Tensor) -> None:
-        # Every image draws, so that its stream does not hang on the others.
-        start = random_start(batch.threat_model, batch.clean, batch.random)
+        # From the start of each stream, which then does not hang on the other images' restarts.
+        start = random_start(batch.threat_model, batch.clean, Streams(batch.random.keys))
         descend(oracle, batch, loss_of, _RESTART_STEPS, rows, start)

@@ -12,7 +12,7 @@ from pixelaudit.attacks.lp.square import Square
 
 _SQUARE_QUERIES, _QUICK_QUERIES = 5000, 300
 # Gradients are estimated if one takes no more probes than this. A random model needs larger ones.
-_MOST_PROBES, _ABOVE_NOISE = 4096, 8
+_MOST_PROBES, _AMPLITUDES = 4096, {False: 2, True: 8}
 _SPOT_STEPS, _SPOT_QUERIES, _LABEL_SPOT_QUERIES = 20, 100, 1000
 
 
@@ -33,8 +33,8 @@ class Cascade(LpAttack):
             return [Stage(by_labels)]
         by_scores: list[Attack] = [Square(queries=_SQUARE_QUERIES, **common)]
         if probes_for(model.shape) <= _MOST_PROBES:
-            options = common | ({"amplitude": _ABOVE_NOISE} if model.is_random else {})
-            by_scores = [Square(queries=_QUICK_QUERIES, **common), EstimatedGradients(**options)]
+            estimated = EstimatedGradients(amplitude=_AMPLITUDES[model.is_random], **common)
+            by_scores = [Square(queries=_QUICK_QUERIES, **common), estimated]
         if model.access == "scores":
             return [
                 *map(Stage, by_scores),

@@ -19,6 +19,7 @@ _RIVALS, _AIMS = 9, 3
 # After each estimate, an image goes on if it falls short by less than this share of its gain.
 _NEAR = (0.5, 0.1, 0)
 _NEW_SHARES = (0.3, 0.5, 0.7)  # how much of the direction the newest estimate may make up
+_MOST_DEVIATIONS = 5
 _VALUES_AT_ONCE, _TINY = 2**23, 256
 
 
@@ -88,9 +89,17 @@ class EstimatedGradients(LpAttack):
                 images[..., channel].addcmul_(signs[:, None], part, value=self.amplitude)
                 logits = oracle.probe(images.view(count, -1, height, width, channels))
                 losses.append(losses_of(logits).float().clamp(-1e6, 1e6))
-            moves = (joined := torch.cat(losses, 1)) - joined.mean(1, keepdim=True)
+            moves = _without_outliers(torch.cat(losses, 1))
             slopes.append(moves.mT @ patterns * signs[:, None] / (self.amplitude * len(patterns)))
         return torch.stack(slopes, 3).view(count, -1, height, width, channels)
+
+
+def _without_outliers(losses: Tensor) -> Tensor:
+    """Centred. A probe that changes the answer makes top-k scores jump, and drowns the rest."""
+    moves = losses - losses.median(1, keepdim=True).values
+    limit = _MOST_DEVIATIONS * moves.abs().median(1, keepdim=True).values
+    moves = moves.clamp(-limit, limit).where(limit > 0, moves)
+    return moves - moves.mean(1, keepdim=True)
 
 
 def probes_for(shape: Shape) -> int:

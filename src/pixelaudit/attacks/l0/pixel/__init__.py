@@ -9,6 +9,7 @@ from pixelaudit.attacks.base import Access, L0Attack, ModelTraits, Round, Shape,
 from pixelaudit.attacks.l0.known import KnownPixels
 from pixelaudit.attacks.l0.pixel.constants import (
     KNOWN_QUERIES,
+    NEAR_MISS_QUERIES,
     SMALL_IMAGE,
     SWEPT_QUERIES,
     USUAL_QUERIES,
@@ -43,12 +44,17 @@ class Pixel(L0Attack):
         return True
 
     def default_queries(self, shape: Shape) -> int:
-        # What is beyond the usual is only spent on finding a first example, and on pruning.
-        return USUAL_QUERIES * (4 if self.pixels == "min" else 1)
+        if self.pixels == "min":  # beyond the usual, only to find a first example and to prune it
+            return 4 * USUAL_QUERIES
+        return NEAR_MISS_QUERIES if self._pursues_near_misses else USUAL_QUERIES
+
+    @property
+    def _pursues_near_misses(self) -> bool:
+        return self.pixels == 1 and self.queries is None and self.stops_at_success
 
     def usual_queries(self, shape: Shape) -> float:
         is_quick = self.give_up and self.pixels != "min" and shape[0] * shape[1] <= SMALL_IMAGE
-        return self.query_cap(shape) / (4 if is_quick and self.stops_at_success else 1)
+        return (self.queries or USUAL_QUERIES) / (4 if is_quick and self.stops_at_success else 1)
 
     @property
     def family(self) -> str:
@@ -83,6 +89,8 @@ class Pixel(L0Attack):
             if self.give_up:
                 is_hopeless = search.stopping.is_hopeless(pixels) & ~batch.is_rival_hidden
                 oracle.stop(is_hopeless, StopReason.GAVE_UP)
+            if self._pursues_near_misses:
+                oracle.stop(search.stopping.is_past_its_time(), StopReason.BUDGET)
             if len(rows := oracle.refill()):
                 search.start(rows)
                 if batch.shared:  # what other targets found may show at once that there is no hope

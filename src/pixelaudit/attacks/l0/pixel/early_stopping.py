@@ -35,6 +35,11 @@ class EarlyStopping:
         self._seen += is_asked.sum(1)
         self._silent += (is_asked & (gains == 0)).sum(1)
 
+    def is_past_its_time(self) -> Tensor:
+        """Only a near miss is worth more than the usual queries."""
+        is_far = self._closest > c.NEAR_MISS * self._start
+        return torch.logical_and(self._seen >= c.USUAL_QUERIES - c.PROBES_PER_ROUND / 2, is_far)
+
     def is_hopeless(self, pixels: Tensor) -> Tensor:
         effort = self._effort * self._worth / pixels**c.EFFORT_POWER
         hoped = (self._start - self._closest) * (1 + c.HOPE / effort)

@@ -112,9 +112,9 @@ class ResponseMap:
         return self._local[:, 1] == -math.inf
 
     def best_untried(
-        self, count: int, is_free: Tensor, prior: Tensor | None
+        self, count: int, is_free: Tensor, prior: Tensor | None, corner: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The positions and colours of the highest UCB scores."""
+        """The positions and colours of the highest UCB scores, or those of one `corner` (N,)."""
         probes, all_squares = self._overall.unbind(1)
         overall = (all_squares / probes.clamp_min(1)).where(all_squares > 0, 1).view(-1, 1, 1)
         (near, squares), (seen, responses, region_squares) = (
@@ -129,6 +129,11 @@ class ResponseMap:
         bonus = variance.sqrt_().mul_(self._optimism / math.sqrt(c.CERTAINTY))
         terms = [*self._local.unbind(1), self._sizes, region_mean[:, None], bonus[:, None]]
         terms += [] if prior is None else [prior]
+        if corner is not None:
+            rows = torch.arange(len(corner), device=corner.device)
+            own = (term[rows, corner % term.shape[1]][:, None] for term in terms)
+            positions = best_apart(_ucb(*own)[:, 0], count, is_free)
+            return positions, self.palette[corner][:, None].expand(-1, positions.shape[1], -1)
         step = len(bonus) if bonus.is_cuda else max(_NUMBERS_AT_ONCE // self._sizes[0].numel(), 1)
         parts = zip(*(torch.split(term, step) for term in terms), strict=True)
         positions = best_apart(torch.cat([_ucb(*part).amax(1) for part in parts]), count, is_free)

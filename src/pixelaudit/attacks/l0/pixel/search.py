@@ -167,6 +167,9 @@ class SwapSearch:
                 self._known(parents), int(wanted.max()), self._batch.random, wanted > 0
             )
             groups.append(first_of(drawn, wanted))
+        has_turn = (self._probes >= c.TURN_AFTER) & (self._rounds % c.TURN_EVERY == 0) & rows
+        if self._is_one_pixel and has_turn.any():
+            groups.append(first_of(self._in_one_colour(width, is_free), counts * has_turn))
         if self._is_guided:
             predicted, corners = self._predicted.masked_fill(self._map.is_tried(), -math.inf).max(1)
             steep = best_apart(predicted, width, is_free)
@@ -185,6 +188,11 @@ class SwapSearch:
             best = self._map.best_untried(width, is_free, self._prior if self._is_guided else None)
             groups.append(first_of(best, counts * ~is_opening))
         return proposals.merged(groups, counts, width)
+
+    def _in_one_colour(self, count: int, is_free: Tensor) -> Probes:
+        """Each corner gets its turn: the UCB score alone can neglect the one that would win."""
+        corner = self._rounds // c.TURN_EVERY % len(self._map.palette)
+        return self._map.best_untried(count, is_free, None, corner)
 
     def _known(self, positions: Tensor) -> Probes:
         return positions, colours_at(self._colours, positions)
