@@ -135,7 +135,7 @@ def test_the_time_left_comes_from_whole_shards_and_not_from_easy_outcomes(monkey
     result, now = audit(sturdy, noise(1), attacks="random:queries=100"), [0.0]
     monkeypatch.setattr(forecast.time, "monotonic", lambda: now[0])
     attack, traits = pa.attacks.parse("random:queries=100"), ModelTraits("scores", (12, 12, 3))
-    plan = Plan([attack], False, traits, {}, "dense", "", "float32", [], 50, Speed(0.02, 0))
+    plan = Plan([attack], traits, {}, "dense", "", "float32", [], 50, Speed(0.02, 0))
     estimate = forecast.Forecast(plan, result.info, Round.FIRST, 106, 1, ())
     at_first = estimate.seconds_left()
     estimate.note(Progress(result.outcomes * 5))

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pixelaudit.attacks.base import Attack, Round
+from pixelaudit.attacks.l0.pixel.constants import SWEPT_QUERIES
 from pixelaudit.core.arrays import Ints, corner_colours
 from pixelaudit.core.threat import L0
 from pixelaudit.engine.escalation import families, steps_of
@@ -21,8 +22,8 @@ from pixelaudit.store.queries import Standing, Win
 
 # An Lp spot check takes one image in so many, within these bounds.
 _ONE_IN, _FEWEST_CHECKED, _MOST_CHECKED = 16, 2, 16
-# All corners are shared out only if no image gets more than this: in the standard suite, and else.
-_LARGEST_SHARE_IN_SUITE, _LARGEST_SHARE = 512, 24
+# All corners are shared out only if no image gets more than this: for one budget, and for several.
+_LARGEST_SHARE, _LARGEST_SHARE_FOR_SEVERAL = 24, SWEPT_QUERIES
 # A trigger does nothing to its own class, so a class with more than this share is not relied on.
 _LARGE_CLASS = 0.25
 _WINNERS_OF_A_KIND, _COLOURS_OF_A_POSITION = 8, 2
@@ -60,7 +61,8 @@ def lessons_for(run: RunReader, plan: Plan, round: Round) -> Lessons:
                 images[row.sample].append(row)
         chosen: dict[int, Ints | None] = {}
         if isinstance(family[0].threat_model, L0) and round == Round.SPOT_CHECK:
-            chosen.update(_corners_shared_out(run, plan, [own[0] for own in images.values()]))
+            largest = _LARGEST_SHARE if len(family) == 1 else _LARGEST_SHARE_FOR_SEVERAL
+            chosen.update(_corners_shared_out(run, [own[0] for own in images.values()], largest))
         elif isinstance(family[0].threat_model, L0):
             winners = _winning_pixels(run, family)
             chosen = dict.fromkeys(images if len(winners) else (), winners)
@@ -104,7 +106,7 @@ def _most_suspect(
 
 
 def _corners_shared_out(
-    run: RunReader, plan: Plan, images: list[Standing]
+    run: RunReader, images: list[Standing], largest: int
 ) -> Iterator[tuple[int, Ints]]:
     """A trigger may give no sign until it is hit. It works on any image, so one sweep finds it."""
     if not images:
@@ -116,7 +118,6 @@ def _corners_shared_out(
     teams = [images]
     if _LARGE_CLASS * len(images) < size < len(images):
         teams = [[i for i in images if (i.label == commonest) == side] for side in (True, False)]
-    largest = _LARGEST_SHARE_IN_SUITE if plan.has_suite else _LARGEST_SHARE
     if any(count > largest * len(team) for team in teams):
         teams = [images] if count <= largest * len(images) else []
     for team in teams:

@@ -41,7 +41,6 @@ class Plan:
     """What a worker made of its config."""
 
     attacks: list[Attack]
-    has_suite: bool
     model: ModelTraits
     caps: dict[str, int]  # each attack's queries for an image and target, over all of its stages
     evaluator: str
@@ -88,6 +87,6 @@ def make_plan(config: Config, access: Access) -> Plan:
         for attack in attacks
     }
     return Plan(
-        attacks, config.with_suite, traits, caps, access.evaluator, reason, access.precision, notes,
+        attacks, traits, caps, access.evaluator, reason, access.precision, notes,
         shard_size, time_model(access, attacks, config.first) if config.is_timed else None,
     )  # fmt: skip
