@@ -1,4 +1,4 @@
-"""Times one audit in this working tree and at an earlier commit, in turns, for three seeds.
+"""Times one audit in this working tree and at an earlier commit, in turns, for some seeds.
 
 Each turn has a process of its own. The time is that of `pa.audit` after a small first audit, and
 the memory is the process's peak.
@@ -56,14 +56,17 @@ def one_turn(arguments):
         model, labels = MADE_HERE[arguments.net](images), None
     else:
         model, labels = pa.load_model(arguments.net), labels[: arguments.images]
-    pa.audit(model, images[:4], attacks=arguments.attack, progress=False)
+    warm_up = ["pixel:queries=32", "fgsm"]
+    pa.audit(model, images[:4], attacks=warm_up, allow_chance=True, progress=False)
     images = images[: arguments.images].repeat(arguments.zoom, 1).repeat(arguments.zoom, 2)
     started = time.perf_counter()
     result = pa.audit(model, images, labels, arguments.attack, seed=arguments.seed, progress=False)
     seconds, frame = time.perf_counter() - started, result.to_frame()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     passes = int((frame.queries + frame.gradients).sum())
-    print(json.dumps([seconds, int((frame.status == "fooled").sum()), passes, peak]))
+    standing = [rate.count for rate in result.summary().accuracy.values()]
+    fooled = int((frame.status == "fooled").sum())
+    print(json.dumps([seconds, fooled, passes, peak, standing]))
 
 
 MADE_HERE = {"tiny": tiny_network, "linear": linear_network}
@@ -77,6 +80,7 @@ if __name__ == "__main__":
     parser.add_argument("--images", type=int, default=100)
     parser.add_argument("--zoom", type=int, default=1, help="enlarges the images this many times")
     parser.add_argument("--seed", type=int, help="runs this one turn alone")
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     if arguments.seed is not None:
         one_turn(arguments)
@@ -85,15 +89,16 @@ if __name__ == "__main__":
         source = subprocess.check_output(["git", "archive", arguments.commit, "src"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", earlier], input=source, check=True)
         turns = {arguments.commit: [], "this tree": []}
-        for seed in range(3):
+        for seed in range(arguments.seeds):
             for own, tree in zip(turns.values(), (Path(earlier), ROOT), strict=True):
                 command = [sys.executable, *sys.argv, "--seed", str(seed)]
                 settings = os.environ | {"PYTHONPATH": str(tree / "src")}
                 own.append(json.loads(subprocess.check_output(command, env=settings)))
     then = sum(turn[0] for turn in turns[arguments.commit])
     for name, own in turns.items():
-        seconds, fooled, passes, peaks = zip(*own, strict=True)
+        seconds, fooled, passes, peaks, standing = zip(*own, strict=True)
         print(
-            f"{name}: {sum(seconds) / 3:.2f} s ({then / sum(seconds):.2f}x), fooled {fooled}, "
-            f"queries {passes}, peak {max(peaks):.2f} GB"
+            f"{name}: {sum(seconds) / len(own):.2f} s ({then / sum(seconds):.2f}x), "
+            f"fooled {fooled}, queries {passes}, "
+            f"peak {max(peaks):.2f} GB; still right in each row: {standing}"
         )

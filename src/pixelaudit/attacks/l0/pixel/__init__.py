@@ -8,7 +8,9 @@ from pydantic import Field, PositiveInt
 from pixelaudit.attacks.base import Access, L0Attack, ModelTraits, Round, Shape, Stage
 from pixelaudit.attacks.l0.known import KnownPixels
 from pixelaudit.attacks.l0.pixel.constants import (
+    GUIDED_QUERIES,
     KNOWN_QUERIES,
+    MANY_PIXELS,
     NEAR_MISS_QUERIES,
     SMALL_IMAGE,
     SWEPT_QUERIES,
@@ -54,7 +56,9 @@ class Pixel(L0Attack):
 
     def usual_queries(self, shape: Shape) -> float:
         is_quick = self.give_up and self.pixels != "min" and shape[0] * shape[1] <= SMALL_IMAGE
-        return (self.queries or USUAL_QUERIES) / (4 if is_quick and self.stops_at_success else 1)
+        return min(self.query_cap(shape), self.queries or USUAL_QUERIES) / (
+            4 if is_quick and self.stops_at_success else 1
+        )
 
     @property
     def family(self) -> str:
@@ -103,3 +107,8 @@ class PixelGrad(Pixel):
 
     name: ClassVar[str] = "pixel-grad"
     access: ClassVar[Access] = "gradients"
+
+    def default_queries(self, shape: Shape) -> int:
+        is_large = shape[0] * shape[1] > SMALL_IMAGE
+        is_few = self.pixels != "min" and 1 < self.pixels < MANY_PIXELS
+        return GUIDED_QUERIES if is_large and is_few else super().default_queries(shape)

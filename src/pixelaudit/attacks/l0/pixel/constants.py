@@ -57,6 +57,9 @@ GROWTH = 0.12  # of the number of pixels in each round, in a search for the fewe
 
 # Gradients show which regions matter, and lean towards the right colours.
 STEEP_SHARE, STEEPNESS_POWER, STEEPNESS_FLOOR, LEAN = 0.5, 0.4, 0.05, 0.6
+ROUNDS_PER_GRADIENT = 8
+# On a large image they find more in these queries than scores alone do in the usual number.
+GUIDED_QUERIES = 600
 
 # Early stopping. After n queries for one pixel of a 32x32 image, the best gain still to be found
 # is nearly always under 1 + HOPE / n times the best so far.

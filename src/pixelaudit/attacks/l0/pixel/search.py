@@ -52,6 +52,7 @@ class SwapSearch:
         self._rounds, self._rounds_here, self._probes, self._retry = (
             zeros(dtype=torch.long) for _ in range(4)
         )
+        self._guided_at = zeros(dtype=torch.long)  # the round of its last gradient
         self._noise, self._closest_here = zeros(), zeros()
         self._base, self._level = images.clone(), zeros()  # its loss, or NaN until it is known
         self._is_in_base = zeros(height * width, dtype=torch.bool)
@@ -78,6 +79,7 @@ class SwapSearch:
         matters = logits >= logits.amax(1, keepdim=True) - UNDERFLOW_DEPTH
         self._noise[rows] = c.NOISE * (logits * matters).abs().amax(1).float()
         self._rounds[rows] = self._rounds_here[rows] = self._probes[rows] = 0
+        self._guided_at[rows] = -c.ROUNDS_PER_GRADIENT
         self._fresh[rows] = self._stale[rows] = -math.inf
         self._base[rows], self._is_in_base[rows] = images, False
         self._retry[rows], self._closest_here[rows] = -1, math.inf
@@ -96,8 +98,13 @@ class SwapSearch:
         rows = rows & oracle.active
         if not self._is_one_pixel:
             self._swap(pixels, rows & (self._rounds >= self._grid_rounds))
-        if self._is_guided and (due := rows & (self._rounds_here == 0)).any():
-            self._follow_gradient(due)
+        if self._is_guided:
+            # A few more pixels hardly change the gradient, but many do.
+            is_old = self._rounds >= self._guided_at + c.ROUNDS_PER_GRADIENT
+            is_old |= pixels >= c.MANY_PIXELS
+            if (due := rows & (self._rounds_here == 0) & is_old).any():
+                self._follow_gradient(due)
+                self._guided_at = self._rounds.where(due, self._guided_at)
         positions, colours = self._propose(pixels, rows)
         oracle.stop(rows & (positions[:, 0] < 0), StopReason.TRIED_ALL)
         if self._is_one_pixel:
