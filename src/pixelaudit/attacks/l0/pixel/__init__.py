@@ -56,9 +56,8 @@ class Pixel(L0Attack):
 
     def usual_queries(self, shape: Shape) -> float:
         is_quick = self.give_up and self.pixels != "min" and shape[0] * shape[1] <= SMALL_IMAGE
-        return min(self.query_cap(shape), self.queries or USUAL_QUERIES) / (
-            4 if is_quick and self.stops_at_success else 1
-        )
+        usual = min(self.query_cap(shape), self.queries or USUAL_QUERIES)
+        return usual / (4 if is_quick and self.stops_at_success else 1)
 
     @property
     def family(self) -> str:
