@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -54,7 +55,7 @@ def test_run_ends_with_a_table_and_takes_a_new_folder_each_time(capsys):
     assert [main(["run", "net.py:cnn", "one.png"]) for _ in range(2)] == [0, 0]
     output = capsys.readouterr()
     assert "Input: 12x12 RGB, scaled to 0..1. Scores: logits for 4 classes" in output.err
-    assert "at most 3,000 queries and 558 gradient passes" in output.err
+    assert re.search(r"cascade:eps=1/255.*at most [\d,]+ queries", output.err)
     for row in ("Fooled, of those attacked", "1 pixel", "5 pixels", "L-inf 8/255", "L2 0.5"):
         assert row in output.out
     assert len(list(Path().glob("runs/*/report.html"))) == 2

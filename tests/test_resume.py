@@ -221,12 +221,12 @@ def test_a_stop_leaves_a_partial_report(tmp_path, monkeypatch, capsys, name):
     command = ["run", "m.py:model", "x.npy", "-a", "random:queries=50", "--out", "r"]
     assert main(command) == 130
     output = capsys.readouterr()
-    assert "Partial: this run is unfinished, with 64 of 200" in output.out
+    assert "Partial: this run is unfinished, with 76 of 200" in output.out
     assert "The same command with --out r goes on" in output.err
     assert "Partial" in Path("r/report.html").read_text(encoding="utf-8")
     assert main(["report", "r", "--fail-under", "1%"]) == 1
     assert main(command) == 0
-    assert "Resuming: 64 of 200 outcomes" in capsys.readouterr().err
+    assert "Resuming: 76 of 200 outcomes" in capsys.readouterr().err
     assert len(pa.open_run("r").outcomes) == 200
 
 

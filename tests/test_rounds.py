@@ -3,6 +3,7 @@
 import deceptive
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from toys import Counting, audit, constant, everything, flat, graded, noise, small_cnn, sturdy
@@ -15,11 +16,19 @@ from pixelaudit.engine.speed import Speed
 from pixelaudit.engine.worker import Progress
 from pixelaudit.store.writer import RunWriter
 
-BOTH = ["pixel:pixels=1,2,queries=400", "cascade:eps=4/255,8/255,queries=330"]
+BOTH = ["pixel:pixels=1,2,queries=900", "cascade:eps=4/255,8/255,queries=330"]
+
+
+class ByBrightness(torch.nn.Module):
+    """Four classes, which a pixel or two cannot move."""
+
+    def forward(self, x):
+        mean = x.mean((1, 2, 3))[:, None]
+        return torch.eye(4)[(mean[:, 0] * 4.6).long().clamp_max(3)] * 5 + mean * torch.arange(4)
 
 
 def backdoored_and_masked():
-    return deceptive.false_gradient(deceptive.Needle(small_cnn())), noise(20, 24, 24)
+    return deceptive.false_gradient(deceptive.Needle(small_cnn())), noise(24, 20, 20)
 
 
 def by_content(result):
@@ -43,7 +52,7 @@ def test_both_later_rounds_find_what_the_first_missed(whole):
 def test_a_cap_on_queries_holds_over_all_stages_and_rounds(whole):
     frame = whole.to_frame()
     is_sparse = frame.attack.str.startswith("pixel")
-    assert frame.queries[is_sparse].max() <= 400
+    assert frame.queries[is_sparse].max() <= 900
     assert (frame.queries + frame.gradients)[~is_sparse].max() == 330
 
 
@@ -146,3 +155,46 @@ def test_the_time_left_comes_from_whole_shards_and_not_from_easy_outcomes(monkey
     assert estimate.seconds_left() == pytest.approx(100 * 2 + 2 * 3, rel=0.01)
     now[0] = 1015
     assert estimate.seconds_left() == 250
+
+
+def test_a_success_within_a_larger_budget_does_not_vouch_for_a_smaller_one():
+    result = audit(
+        deceptive.one_hot(small_cnn()), noise(3, 8, 8), attacks="square:eps=1/255,64/255,queries=60"
+    )
+    small = [o.status for o in result.outcomes if "eps=1/255" in o.attack]
+    assert "inconclusive" in small
+    assert result.summary().curve("linf")[1 / 255].count == small.count("not_found")
+    assert result.shortfalls("linf=1/255:100%")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sweep_does_not_rest_on_an_image_of_the_trigger_s_own_class(seed):
+    net = deceptive.Needle(ByBrightness())
+    images = noise(24, 16, 16, seed=seed) // 8 + np.arange(24, dtype="u1")[:, None, None, None] * 9
+    result = audit(net, images, attacks="pixel:pixels=1,2,queries=700")
+    assert all(outcome.status == "fooled" for outcome in result.outcomes if outcome.label)
+    if not seed:  # a search for one budget alone would lose these
+        for pair in pa.transfer(result, net, progress=False).pairs:
+            assert pair.transfer.count == result.summary().attacks[0].success.count
+
+
+def test_a_resume_follows_up_again_on_what_it_newly_learns(tmp_path):
+    net = deceptive.Needle(ByBrightness())
+    images = noise(24, 16, 16) // 8 + np.arange(24, dtype="u1")[:, None, None, None] * 9
+    for attack in ("pixel:queries=700", "pixel:pixels=1,2,queries=700"):
+        result = audit(net, images, attacks=attack, out=tmp_path)
+    assert all(outcome.status == "fooled" for outcome in result.outcomes if outcome.label)
+
+
+def test_a_model_that_resists_only_large_changes_is_searched_for_small_ones():
+    weights = np.sin(np.arange(64.0))
+
+    def guarded(images):
+        change = images.reshape(len(images), -1) - 100.0
+        is_noisy = np.abs(change).mean(1) > 2.5
+        gain = np.where(is_noisy, 1e-3, 1) * (change @ weights)
+        return np.stack([np.full(len(images), 25.0), gain], 1)
+
+    images = flat(100, 8, 8, 1, count=3)
+    result = audit(guarded, images, [0] * 3, "cascade:eps=1/255,8/255", allow_chance=True)
+    assert [rate.count for rate in result.summary().accuracy.values()] == [0, 0]

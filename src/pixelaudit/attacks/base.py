@@ -47,12 +47,14 @@ class Stage(NamedTuple):
     """One search of an attack, for the images that its earlier stages left.
 
     A "hinted" stage needs pixels to try. A "blind" one is for an image on which the last search
-    had little or nothing to guide it. One with `if_outdone_by` runs only if the search of that name
+    had little or nothing to guide it, and a "near" one for a near miss.
+
+    One with `if_outdone_by` runs only if the search of that name
     did better than the first round, in some spot check of the run.
     """
 
     attack: "Attack"
-    when: Literal["always", "hinted", "blind"] = "always"
+    when: Literal["always", "hinted", "blind", "near"] = "always"
     round: Round = Round.FIRST
     if_outdone_by: str = ""
 

@@ -18,6 +18,7 @@ from pixelaudit.oracle.search import Subject
 # A spot check has outdone the first round if it takes so many times as much of the clean margin,
 # and this share more.
 _OUTDOING, _AT_LEAST = 1.3, 0.02
+_NEAR = 0.08  # of the clean margin
 
 
 class Step(NamedTuple):
@@ -86,11 +87,18 @@ class Escalation:
         if task is None or not task.is_open:
             return False
         larger = (t for a, t in self._tasks.items() if _is_smaller(attack, a))
-        if attack.takes_largest_first and not task.searches:
+        # An Lp attack's later rounds doubt the first, and so its word on smaller budgets too.
+        is_trusted = self._revisit is None or isinstance(attack.threat_model, L0)
+        if attack.takes_largest_first and is_trusted and not task.searches:
             task.is_covered = any(other.has_resisted for other in larger)
         hints = self._hints(attack) if stage.when == "hinted" else None
-        is_due = {"always": True, "hinted": hints is not None, "blind": task.was_blind}[stage.when]
-        if is_due and not task.is_covered:
+        is_due = {
+            "always": True,
+            "hinted": hints is not None,
+            "blind": task.was_blind,
+            "near": task.margin_left < _NEAR,
+        }
+        if is_due[stage.when] and not task.is_covered:
             task.begin(stage.attack, hints)
             return True
         return False
@@ -98,7 +106,7 @@ class Escalation:
     def _hints(self, attack: Attack) -> Ints | None:
         """The pixels of a larger budget's sparsest example; in a later round, the run's."""
         if self._revisit is not None:
-            return self._revisit.hints[attack.family]
+            return self._revisit.assignments[attack.family].hints
         if not (found := [example for _, examples, _ in self._found() for example in examples]):
             return None
         sparsest = min(found, key=lambda example: example.size.pixels)
@@ -128,21 +136,32 @@ class Escalation:
             details["stage"] = task.found_by
         if not task.attack.takes_largest_first:
             return details
-        left = min((search.margin_left for search in task.searches), default=np.inf)
         if self._revisit is None:
-            return details | ({"margin_left": left} if 0 <= left < np.inf else {})
-        earlier = self._earlier[str(task.attack)]
+            # One that was spared is as far from fooled as the budget that it resisted.
+            searched = [task] if task.searches else self._tasks.values()
+            left = min((t.margin_left for t in searched if not t.examples), default=np.inf)
+            return details | ({"margin_left": left} if left < np.inf and not task.examples else {})
+        round, earlier = self._revisit.round, self._earlier[str(task.attack)]
         first = {"first_round": [earlier.queries, earlier.gradients]}
         details = first | dict(earlier.details) | details
-        if self._revisit.round == Round.SPOT_CHECK and not isinstance(task.attack.threat_model, L0):
-            gain = 1 - earlier.details.get("margin_left", 0)
-            to_beat = max(1 - _OUTDOING * gain - _AT_LEAST, 0)
-            details["outdone_by"] = [
-                name
-                for name, searches in task.by_stage.items()
-                if any(search.examples or search.margin_left < to_beat for search in searches)
-            ]
-        return details | {"round": int(self._revisit.round), "images": self._revisit.images}
+        if round == Round.SPOT_CHECK and not isinstance(task.attack.threat_model, L0):
+            details["outdone_by"] = _outdoers(task, earlier.details.get("margin_left", 0))
+        lesson = self._revisit.assignments[task.attack.family].lesson
+        lessons = details.get("lessons", {}) | {round.name: lesson}
+        return details | {"round": int(round), "images": self._revisit.images, "lessons": lessons}
+
+
+def _outdoers(task: Task, margin_left: float) -> list[str]:
+    """More gradient steps may finish a near miss on any model, which is no reason for doubt."""
+    to_beat = 1 - _OUTDOING * (1 - margin_left) - _AT_LEAST
+    return [
+        name
+        for name, searches in task.by_stage.items()
+        if any(
+            max(search.margin_left, 0) < to_beat or (search.examples and not search.gradients)
+            for search in searches
+        )
+    ]
 
 
 def _is_smaller(one: Attack, other: Attack) -> bool:

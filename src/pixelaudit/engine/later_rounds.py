@@ -4,6 +4,7 @@ It reads only what the rounds before it stored, and takes images in the order of
 the order of the data, the workers and resuming do not change what it decides.
 """
 
+import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from pixelaudit.core.arrays import Ints, corner_colours
 from pixelaudit.core.threat import L0
 from pixelaudit.engine.escalation import families, steps_of
 from pixelaudit.engine.plan import Plan
+from pixelaudit.engine.subjects import Assignment
 from pixelaudit.store import AttackRecord, RunReader, queries
 from pixelaudit.store.queries import Standing, Win
 
@@ -24,14 +26,7 @@ from pixelaudit.store.queries import Standing, Win
 _ONE_IN, _FEWEST_CHECKED, _MOST_CHECKED = 16, 2, 16
 # All corners are shared out only if no image gets more than this: for one budget, and for several.
 _LARGEST_SHARE, _LARGEST_SHARE_FOR_SEVERAL = 24, SWEPT_QUERIES
-# A trigger does nothing to its own class, so a class with more than this share is not relied on.
-_LARGE_CLASS = 0.25
 _WINNERS_OF_A_KIND, _COLOURS_OF_A_POSITION = 8, 2
-
-
-class Assignment(NamedTuple):
-    attacks: list[str]  # those of its family that are still to have the round
-    hints: Ints | None
 
 
 class Lessons(NamedTuple):
@@ -55,24 +50,29 @@ def lessons_for(run: RunReader, plan: Plan, round: Round) -> Lessons:
     for name, (family, rows) in groups.items():
         if not steps_of(family, plan.model, round, better):
             continue
+        is_sparse = isinstance(family[0].threat_model, L0)
+        winners = _winning_pixels(run, family) if is_sparse and round == Round.FOLLOW_UP else None
+        facts = [run.info.images, *map(str, family)]
+        if round == Round.FOLLOW_UP:
+            facts += sorted(better) if winners is None else winners.tolist()
+        lesson = hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
         images: dict[int, list[Standing]] = defaultdict(list)
         for row in sorted(rows, key=lambda row: (row.digest, row.sample)):
-            if row.is_open or _has_had(row, round, run):
+            # One that a later round has fooled keeps its place, so that a resume decides alike.
+            if row.is_open or _has_had(row, round, lesson) or _was_fooled_later(row, round, run):
                 images[row.sample].append(row)
         chosen: dict[int, Ints | None] = {}
-        if isinstance(family[0].threat_model, L0) and round == Round.SPOT_CHECK:
+        if round == Round.FOLLOW_UP:
+            has_news = bool(better) if winners is None else len(winners) > 0
+            chosen = dict.fromkeys(images if has_news else (), winners)
+        elif is_sparse:
             largest = _LARGEST_SHARE if len(family) == 1 else _LARGEST_SHARE_FOR_SEVERAL
             chosen.update(_corners_shared_out(run, [own[0] for own in images.values()], largest))
-        elif isinstance(family[0].threat_model, L0):
-            winners = _winning_pixels(run, family)
-            chosen = dict.fromkeys(images if len(winners) else (), winners)
-        elif round == Round.SPOT_CHECK:
+        else:
             chosen = dict.fromkeys(_most_suspect(run, family, images))
-        elif better:
-            chosen = dict.fromkeys(images)
         for index, hints in chosen.items():
-            due = [row.attack for row in images[index] if not _has_had(row, round, run)]
-            found[index][name] = Assignment(due, hints)
+            due = [r.attack for r in images[index] if r.is_open and not _has_had(r, round, lesson)]
+            found[index][name] = Assignment(due, hints, lesson)
     digests = {row.sample: row.digest for _, rows in groups.values() for row in rows}
     return Lessons(
         {index: found[index] for index in sorted(found, key=digests.__getitem__)}, better
@@ -83,9 +83,13 @@ def _records(run: RunReader, family: Sequence[Attack]) -> list[AttackRecord]:
     return [record for record in run.attacks if record.text in map(str, family)]
 
 
-def _has_had(row: Standing, round: Round, run: RunReader) -> bool:
-    """A run that has gained images has more to learn from, so its later rounds begin again."""
-    return row.details.get("images") == run.info.images and row.details["round"] >= round
+def _has_had(row: Standing, round: Round, lesson: str) -> bool:
+    return bool(row.details.get("lessons", {}).get(round.name) == lesson)
+
+
+def _was_fooled_later(row: Standing, round: Round, run: RunReader) -> bool:
+    """Not before the run gained images, because then its later rounds begin again."""
+    return bool(row.details.get("round", 0) > round and row.details["images"] == run.info.images)
 
 
 def _most_suspect(
@@ -108,21 +112,22 @@ def _most_suspect(
 def _corners_shared_out(
     run: RunReader, images: list[Standing], largest: int
 ) -> Iterator[tuple[int, Ints]]:
-    """A trigger may give no sign until it is hit. It works on any image, so one sweep finds it."""
-    if not images:
-        return
+    """A trigger may give no sign until it is hit. It works on any image, so one sweep finds it.
+
+    It does nothing to its own class, so two teams with no class in common sweep from either end,
+    each as far as it can.
+    """
     height, width, channels = run.info.size
     palette = corner_colours(channels)
     count = height * width * len(palette)
-    [(commonest, size)] = Counter(image.label for image in images).most_common(1)
-    teams = [images]
-    if _LARGE_CLASS * len(images) < size < len(images):
-        teams = [[i for i in images if (i.label == commonest) == side] for side in (True, False)]
-    if any(count > largest * len(team) for team in teams):
-        teams = [images] if count <= largest * len(images) else []
-    for team in teams:
+    if count > largest * len(images):
+        return
+    teams: tuple[list[Standing], ...] = [], []
+    for label, _ in Counter(image.label for image in images).most_common():
+        min(teams, key=len).extend(image for image in images if image.label == label)
+    for team, order in zip(teams, (np.arange(count), np.arange(count)[::-1]), strict=True):
         for turn, image in enumerate(team[:count]):
-            positions, corners = np.divmod(np.arange(turn, count, len(team)), len(palette))
+            positions, corners = np.divmod(order[turn :: len(team)][:largest], len(palette))
             yield image.sample, np.column_stack([positions, palette[corners]])
 
 

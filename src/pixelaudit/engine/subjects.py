@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,14 @@ from pixelaudit.oracle.failures import CircuitBreaker
 from pixelaudit.oracle.search import Subject
 
 
+class Assignment(NamedTuple):
+    """What a later round has for one image and one family of attacks."""
+
+    attacks: list[str]  # those that are still to have the round
+    hints: Ints | None
+    lesson: str  # a digest of what decided it. A round is had again if that has changed
+
+
 @dataclass(frozen=True)
 class Revisit:
     """What a later round has for an image that is still standing."""
@@ -25,7 +34,7 @@ class Revisit:
     round: Round
     images: int  # in the run that it learnt from
     earlier: Mapping[str, Outcome]  # which it replaces
-    hints: Mapping[str, Ints | None]  # for each family that it concerns
+    assignments: Mapping[str, Assignment]  # by family
     better: Collection[str]  # the names of the searches that outdid the first round
 
 

@@ -69,6 +69,11 @@ class Task:
     def was_blind(self) -> bool:
         return any(search.was_blind for search in self._wave if search.hints is None)
 
+    @property
+    def margin_left(self) -> float:
+        """The closest that its searches came, as a share of the clean margin."""
+        return min((search.margin_left for search in self.searches), default=np.inf)
+
     def borrow(self, examples: Iterable[Example], reason: StopReason, margin: float | None) -> None:
         """Takes those examples of another budget that this one allows, and lacks."""
         for example in examples:
@@ -83,7 +88,7 @@ class Task:
             self._targets = np.argsort(-self._subject.logits, kind="stable")[1:].tolist()
 
     def next_wave(self) -> list[Search]:
-        """None once the stage is over."""
+        """It is empty once the stage is over."""
         stage, subject = self._stage, self._subject
         is_all = stage.target == "all"
         left = [t for t in self._targets if not (is_all and t in self.examples)]

@@ -93,11 +93,10 @@ class WorkQueue:
         images = self._run.info.images
         earlier = {text: next(self._run.outcomes(text, index)) for text in left}
         for text, outcome in earlier.items():
-            if outcome.details.get("images", images) != images:  # its later rounds begin again
+            if outcome.details.get("round", 0) >= round:  # it has the round again, with its cap
                 queries, gradients = outcome.details["first_round"]
                 earlier[text] = replace(outcome, queries=queries, gradients=gradients)
-        hints = {family: assignment.hints for family, assignment in assigned.items()}
-        revisit = Revisit(round, images, earlier, hints, lessons.better)
+        revisit = Revisit(round, images, earlier, assigned, lessons.better)
         return replace(read_item(self._setup, index), done=self._done(index, left), revisit=revisit)
 
     def _done(self, index: int, left: list[str]) -> dict[str, Outcome | None]:

@@ -83,7 +83,6 @@ class Threshold:
         if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
         target, failed = self._target_in(run), queries.samples_with(run, Status.ERROR)
-        undecided = queries.samples_with(run, Status.INCONCLUSIVE)
         rates = {
             threat_model(norm, limit): Rate(
                 len(np.setdiff1d(reach.verdicts(limit)[0], failed)),
@@ -101,6 +100,9 @@ class Threshold:
         if rate.total and Fraction(rate.count, rate.total) >= self.share:
             return None
         change = change_in_words(threat, None if target is None else target_name(run, target))
+        reach = reaches(run)[target, threat.norm]
+        decided = np.concatenate([*reach.verdicts(threat.limit or 0), failed])
+        undecided = np.setdiff1d(reach.samples, decided).tolist()
         unknown = {"with errors": failed, "inconclusive": undecided}
         counts = " and ".join(f"{len(own):,} {kind}" for kind, own in unknown.items() if own)
         counting = f", counting {counts} as wrong" if counts else ""

@@ -11,6 +11,7 @@ from pixelaudit.store import RunReader, queries
 # An ordinary network favours the centre and its own strides, so chance is not uniform: a position
 # is allowed this many times its even share of the wins.
 _FAVOUR = 20
+_LARGEST_EVEN_SHARE = 0.1  # on a smaller image, no position can stand out
 _FALSE_ALARMS = 1e-3  # for a run, over all positions
 _FEWEST_IMAGES, _LEAST_SHARE = 4, 0.05
 
@@ -36,8 +37,10 @@ def find_shortcuts(run: RunReader) -> list[Shortcut]:
         for row, column, *colour in win.pixels:
             by_position[row, column].append((tuple(colour), win.prediction))
     changes = sum(map(len, by_position.values()))
-    chance = min(_FAVOUR * changes / max(len(wins), 1) / area, 0.5)
-    found = []
+    even_share = changes / max(len(wins), 1) / area
+    if even_share > _LARGEST_EVEN_SHARE:
+        return []
+    chance, found = min(_FAVOUR * even_share, 0.5), []
     for position, own in by_position.items():
         is_large = len(own) >= max(_FEWEST_IMAGES, _LEAST_SHARE * len(wins))
         if is_large and area * bdtrc(len(own) - 1, len(wins), chance) < _FALSE_ALARMS:

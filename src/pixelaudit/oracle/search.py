@@ -59,14 +59,17 @@ class Search:
 
     @property
     def has_learnt(self) -> bool:
-        return self.has_responded and self.ties <= _DEAD * self.queries
+        """A few large steps will do, if they took it half of the way."""
+        return self.has_responded and (not self._ties_past(_DEAD) or self.margin_left < 1 / 2)
 
     @property
     def was_blind(self) -> bool:
         if not self.queries + self.gradients:  # another target's search told it enough
             return False
-        is_flat = self.are_scores_coarse and self.ties > _FLAT * self.queries
-        return is_flat or not self.has_learnt
+        return self._ties_past(_FLAT if self.are_scores_coarse else _DEAD) or not self.has_responded
+
+    def _ties_past(self, share: float) -> bool:
+        return self.ties > share * self.queries
 
     @property
     def margin_left(self) -> float:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # A status that this version does not know is no evidence of robustness.
-_IS_EVIDENCE = "status IN ('fooled', 'not_found', 'already_wrong', 'skipped')"
+_IS_DECIDED = "status IN ('fooled', 'not_found', 'already_wrong', 'skipped')"
 # Each column's source, and its type. Pandas' own types keep whole numbers whole beside gaps.
 _COLUMNS = {
     "attack": ("a.text", "string"),
@@ -137,10 +137,12 @@ def smallest_examples(
     own = _of(run, attacks)
     on_target = f"(sample, prediction) IN (SELECT sample, target FROM outcomes WHERE {own})"
     limits = [attack.threat_model.limit or math.inf for attack in attacks]
+    # A success within one budget says nothing of a smaller one.
+    fixed = _of(run, (attack for attack in attacks if attack.threat_model.limit))
     query = f"""
     SELECT s.id, CASE WHEN s.prediction != s.label THEN 0 ELSE coalesce(smallest, 9e999) END, reach
     FROM samples s JOIN (
-        SELECT sample, max(CASE WHEN NOT {_IS_EVIDENCE} THEN 0
+        SELECT sample, max(CASE WHEN NOT {_IS_DECIDED} OR (status = 'fooled' AND {fixed}) THEN 0
             {" ".join(f"WHEN {_of(run, [attack])} THEN ?" for attack in attacks)} END) AS reach
         FROM outcomes WHERE {own} GROUP BY sample HAVING count(*) = {len(attacks)}
     ) o ON o.sample = s.id LEFT JOIN (
@@ -156,7 +158,7 @@ def fooled_by_class(run: RunReader, within: ThreatModel) -> list[tuple[int, int,
     query = f"""
     SELECT label, sum(id IN (SELECT sample FROM examples WHERE {within.norm} <= ?)), count(*)
     FROM samples WHERE prediction = label AND id IN (
-        SELECT sample FROM outcomes WHERE {_in_norm(run, within.norm)} AND {_IS_EVIDENCE}
+        SELECT sample FROM outcomes WHERE {_in_norm(run, within.norm)} AND {_IS_DECIDED}
     ) GROUP BY label
     """
     return list(run.rows(query, within.limit))

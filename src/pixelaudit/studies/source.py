@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from pixelaudit.core.arrays import Pixels, images_within
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.files import slug
+from pixelaudit.core.outcome import Status
 from pixelaudit.core.resize import frame
 from pixelaudit.data import Dataset
 from pixelaudit.engine.identity import changes, first_example_that_differs, identity_of
@@ -25,6 +27,8 @@ from pixelaudit.models.calibration import calibrate
 from pixelaudit.models.sources import URLS
 from pixelaudit.oracle.confirmation import Judge, fastest_judge
 from pixelaudit.store import RunInfo, RunReader
+from pixelaudit.store.folder import sole_writer
+from pixelaudit.store.writer import RunWriter
 
 # The run that holds an attack's examples, and what the attack is called there.
 Examples = tuple[Result, str]
@@ -111,10 +115,27 @@ def at_full_strength(result: Result, attack: Attack, model: Model, progress: boo
     number = 1 + [record.text for record in store.attacks].index(str(attack))
     folder = store.folder / "full-strength" / f"{number}-{slug(str(attack))}"
     options: dict[str, Any] = {"seed": store.info.seed, "allow_chance": True, "progress": progress}
+    fresh = None
     if os.access(store.folder, os.W_OK):
         with suppress(InputError):  # the folder may be from another form of the same model
-            return (audit(model, data, attacks=strong, out=folder, **options), str(strong))
-    return (audit(model, data, attacks=strong, **options), str(strong))
+            fresh = audit(model, data, attacks=strong, out=folder, **options)
+    fresh = fresh or audit(model, data, attacks=strong, **options)
+    _keep_earlier_examples(fresh.store, store, str(attack))
+    return fresh, str(strong)
+
+
+def _keep_earlier_examples(fresh: RunReader, earlier: RunReader, attack: str) -> None:
+    """The new search can miss an image that luck, or a later round of the whole run, had fooled."""
+    missed = [
+        replace(new, status=old.status, reason=old.reason, examples=old.examples)
+        for new in fresh.outcomes()
+        if new.status in (Status.NOT_FOUND, Status.INCONCLUSIVE)
+        for old in earlier.outcomes(attack, int(new.name))
+    ]
+    if missed:
+        with sole_writer(fresh.folder), closing(RunWriter(fresh.folder)) as writer:
+            writer.begin([], {})
+            writer.add(missed, {})
 
 
 def _load_again(store: RunReader, device: str) -> Model:

@@ -10,10 +10,11 @@ from pixelaudit.attacks.lp.rays import RayS
 from pixelaudit.attacks.lp.smoothed import SmoothedPGD
 from pixelaudit.attacks.lp.square import Square
 
-_SQUARE_QUERIES, _QUICK_QUERIES = 5000, 300
+_SQUARE_QUERIES, _QUICK_QUERIES, _SPARE_QUERIES = 5000, 300, 10
 # Gradients are estimated if one takes no more probes than this. A random model needs larger ones.
 _MOST_PROBES, _AMPLITUDES = 4096, {False: 2, True: 8}
-_SPOT_STEPS, _SPOT_QUERIES, _LABEL_SPOT_QUERIES = 20, 100, 1000
+_SPOT_STEPS, _SPOT_QUERIES, _LABEL_SPOT_QUERIES = 20, 60, {False: 40, True: 400}
+_LARGE_EPS = {"linf": 4 / 255, "l2": 0.5}
 
 
 class Cascade(LpAttack):
@@ -28,29 +29,36 @@ class Cascade(LpAttack):
 
     def stages(self, model: ModelTraits) -> list[Stage]:
         common: dict[str, Any] = self.model_dump(include={"norm", "eps", "target", "stop"})
-        by_labels = RayS(**common)
+        by_labels = RayS(queries=self.queries, **common)
         if model.access == "labels":
             return [Stage(by_labels)]
-        by_scores: list[Attack] = [Square(queries=_SQUARE_QUERIES, **common)]
-        if probes_for(model.shape) <= _MOST_PROBES:
-            estimated = EstimatedGradients(amplitude=_AMPLITUDES[model.is_random], **common)
-            by_scores = [Square(queries=_QUICK_QUERIES, **common), estimated]
+        by_scores = self._by_scores(model, common)
+        is_easy = self.eps >= _LARGE_EPS[self.norm]  # for a short search from labels
+        label_queries = _LABEL_SPOT_QUERIES[model.access == "scores" or is_easy]
+        later = [
+            Stage(Square(queries=_SPOT_QUERIES, **common), round=Round.SPOT_CHECK),
+            Stage(RayS(queries=label_queries, **common), round=Round.SPOT_CHECK),
+            *(Stage(attack, "always", Round.FOLLOW_UP, Square.name) for attack in by_scores),
+            Stage(by_labels, "always", Round.FOLLOW_UP, RayS.name),
+        ]
         if model.access == "scores":
-            return [
-                *map(Stage, by_scores),
-                Stage(by_labels, "blind"),
-                Stage(RayS(queries=_LABEL_SPOT_QUERIES, **common), round=Round.SPOT_CHECK),
-                Stage(by_labels, "always", Round.FOLLOW_UP, RayS.name),
-            ]
-        smoothed = SmoothedPGD(**common)
+            return [*map(Stage, by_scores), Stage(by_labels, "blind"), *later]
+        smoothed, short = SmoothedPGD(**common), SmoothedPGD(steps=_SPOT_STEPS, **common)
         return [
             Stage(AdaptiveAPGD(**common)),
+            Stage(short, "near"),
             Stage(smoothed, "always" if model.is_random else "blind"),
             *(Stage(attack, "blind") for attack in (by_scores[-1], by_labels)),
-            Stage(SmoothedPGD(steps=_SPOT_STEPS, **common), round=Round.SPOT_CHECK),
-            Stage(Square(queries=_SPOT_QUERIES, **common), round=Round.SPOT_CHECK),
+            Stage(short, round=Round.SPOT_CHECK),
             Stage(APGD(**common), round=Round.FOLLOW_UP),
-            *(Stage(attack, "always", Round.FOLLOW_UP, Square.name) for attack in by_scores),
+            *later,
             Stage(smoothed, "always", Round.FOLLOW_UP, SmoothedPGD.name),
-            Stage(by_labels, "blind", Round.FOLLOW_UP),
         ]
+
+    def _by_scores(self, model: ModelTraits, common: dict[str, Any]) -> list[Attack]:
+        probes = probes_for(model.shape)
+        has_room = self.queries is None or self.queries > _QUICK_QUERIES + probes + _SPARE_QUERIES
+        if probes > _MOST_PROBES or not has_room:
+            return [Square(queries=self.queries or _SQUARE_QUERIES, **common)]
+        estimated = EstimatedGradients(amplitude=_AMPLITUDES[model.is_random], **common)
+        return [Square(queries=_QUICK_QUERIES, **common), estimated]
