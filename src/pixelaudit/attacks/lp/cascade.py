@@ -13,8 +13,8 @@ from pixelaudit.attacks.lp.square import Square
 _SQUARE_QUERIES, _QUICK_QUERIES, _SPARE_QUERIES = 5000, 300, 10
 # Gradients are estimated if one takes no more probes than this. A random model needs larger ones.
 _MOST_PROBES, _AMPLITUDES = 4096, {False: 2, True: 8}
-_SPOT_STEPS, _SPOT_QUERIES, _LABEL_SPOT_QUERIES = 20, 60, {False: 40, True: 400}
-_LARGE_EPS = {"linf": 4 / 255, "l2": 0.5}
+_SPOT_STEPS, _SPOT_QUERIES, _LABEL_SPOT_QUERIES = 20, 60, {False: 40, True: 1000}
+_LARGE_EPS = 4 / 255
 
 
 class Cascade(LpAttack):
@@ -33,8 +33,9 @@ class Cascade(LpAttack):
         if model.access == "labels":
             return [Stage(by_labels)]
         by_scores = self._by_scores(model, common)
-        is_easy = self.eps >= _LARGE_EPS[self.norm]  # for a short search from labels
-        label_queries = _LABEL_SPOT_QUERIES[model.access == "scores" or is_easy]
+        # Labels are slow to tell, so beside gradients they get a long try only at a large budget.
+        is_large = self.norm == "linf" and self.eps >= _LARGE_EPS
+        label_queries = _LABEL_SPOT_QUERIES[model.access == "scores" or is_large]
         later = [
             Stage(Square(queries=_SPOT_QUERIES, **common), round=Round.SPOT_CHECK),
             Stage(RayS(queries=label_queries, **common), round=Round.SPOT_CHECK),
