@@ -181,7 +181,7 @@ def _opening(plan: Plan, info: RunInfo, queue: WorkQueue) -> Iterator[str]:
 def cost_in_words(caps: dict[Attack, int], images: int, classes: int) -> str:
     totals: Counter[str] = Counter()
     for attack, cap in caps.items():
-        is_staged = attack.takes_largest_first  # its later stages take no gradients
-        unit = "gradient passes" if attack.counts_gradients and not is_staged else "queries"
+        # Most of an escalating attack's worst case is in stages that take no gradients.
+        unit = "gradient passes" if attack.counts_gradients and not attack.escalates else "queries"
         totals[unit] += images * cap * searches_per_image(attack, classes)
     return " and ".join(f"{total:,} {unit}" for unit, total in totals.items())

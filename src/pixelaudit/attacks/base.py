@@ -63,8 +63,8 @@ class Attack(Settings):
     """`target` is a class, "random" or "all". `queries` caps each image and target."""
 
     access: ClassVar[Access] = "scores"
-    # If so, an image that resists one budget of the family is spared the smaller ones.
-    takes_largest_first: ClassVar[bool] = False
+    # If so, it has later rounds, and an image that resists one budget is spared the smaller ones.
+    escalates: ClassVar[bool] = False
 
     target: int | str | None = Field(default=None, union_mode="left_to_right")
     queries: int | None = Field(default=None, ge=1, le=_MAX_QUERIES)

@@ -40,7 +40,7 @@ def steps_of(
     """`better` names the searches that outdid the first round."""
     return [
         Step(attack, stage)
-        for attack in (reversed(family) if family[0].takes_largest_first else family)
+        for attack in (reversed(family) if family[0].escalates else family)
         for stage in attack.stages(model)
         if stage.round == round and stage.if_outdone_by in ("", *better)
     ]
@@ -89,7 +89,7 @@ class Escalation:
         larger = (t for a, t in self._tasks.items() if _is_smaller(attack, a))
         # An Lp attack's later rounds doubt the first, and so its word on smaller budgets too.
         is_trusted = self._revisit is None or isinstance(attack.threat_model, L0)
-        if attack.takes_largest_first and is_trusted and not task.searches:
+        if attack.escalates and is_trusted and not task.searches:
             task.is_covered = any(other.has_resisted for other in larger)
         hints = self._hints(attack) if stage.when == "hinted" else None
         is_due = {
@@ -134,7 +134,7 @@ class Escalation:
         details: dict[str, Any] = {}
         if task.found_by not in ("", task.attack.name):
             details["stage"] = task.found_by
-        if not task.attack.takes_largest_first:
+        if not task.attack.escalates:
             return details
         if self._revisit is None:
             # One that was spared is as far from fooled as the budget that it resisted.

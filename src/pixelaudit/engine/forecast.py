@@ -32,7 +32,7 @@ class Forecast:
         self._plan, self._images, self._workers = plan, images, workers
         self._attacks = {str(attack): attack for attack in plan.attacks}
         self._is_first = round == Round.FIRST
-        has_later = self._is_first and any(a.takes_largest_first for a in plan.attacks)
+        has_later = self._is_first and any(a.escalates for a in plan.attacks)
         self._afterwards = _LATER_ROUNDS * images if has_later else 0
         self._per_image = self._per_shard = 0.0
         self._guess(info, round, better)

@@ -38,7 +38,7 @@ def lessons_for(run: RunReader, plan: Plan, round: Round) -> Lessons:
     groups = {
         family[0].family: (family, queries.standing(run, _records(run, family)))
         for family in families(plan.attacks)
-        if family[0].takes_largest_first
+        if family[0].escalates
     }
     better = {
         name

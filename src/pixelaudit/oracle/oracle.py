@@ -255,13 +255,15 @@ class Oracle:
         self.stop((wanted != asked).any(1), StopReason.BUDGET)
         return Scores(logits, margin)
 
-    def submit(self, delta: Tensor) -> None:
+    def submit(self, delta: Tensor, rows: Tensor | None = None) -> None:
         """An attack's last candidates. They go straight to confirmation, and cost no query."""
         self._collect()
-        if len(chosen := self.active.nonzero()[:, 0]):
+        if len(chosen := (self.active if rows is None else self.active & rows).nonzero()[:, 0]):
             if self.batch.threat_model.limit is None:  # an earlier claim may be smaller
                 self._claims.settle(chosen)
             self._claims.confirm(chosen, self._perturbed(delta, chosen, is_rounded=True).byte())
+            if self._attack.stops_at_success:
+                self.active = self.active & ~self._claims.is_complete
 
     def record(self, values: Tensor) -> None:
         """Adds to the `history` of the images that the last call asked about."""

@@ -65,7 +65,9 @@ class AdaptiveAPGD(LpAttack):
                 closest = closest.minimum(best.margin)
                 hope = (_STILL_FALLING * (before - left)).maximum(_HAIR * clean)
                 rows = rows & (left < hope) & (closest >= 0)
-            self._restart(oracle, batch, loss_of, rows & (left < _HAIR * clean))
+            is_narrow = rows & (left < _HAIR * clean)
+            oracle.submit(best.delta, is_narrow)  # low precision may have hidden a success
+            self._restart(oracle, batch, loss_of, is_narrow)
         at_smaller_radii(oracle, batch, closest, APGD().steps)
 
     def _restart(self, oracle: Oracle, batch: Batch, loss_of: Loss, rows: Tensor) -> None:

@@ -25,7 +25,7 @@ class Cascade(LpAttack):
     """
 
     name: ClassVar[str] = "cascade"
-    takes_largest_first: ClassVar[bool] = True
+    escalates: ClassVar[bool] = True
 
     def stages(self, model: ModelTraits) -> list[Stage]:
         common: dict[str, Any] = self.model_dump(include={"norm", "eps", "target", "stop"})

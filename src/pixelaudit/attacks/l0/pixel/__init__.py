@@ -33,7 +33,7 @@ class Pixel(L0Attack):
     """
 
     name: ClassVar[str] = "pixel"
-    takes_largest_first: ClassVar[bool] = True
+    escalates: ClassVar[bool] = True
     pixels: PositiveInt | Literal["min"] = Field(default=1, union_mode="left_to_right")  # type: ignore[assignment]
     give_up: bool = True
 
