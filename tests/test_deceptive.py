@@ -50,6 +50,17 @@ def test_without_true_gradients_it_still_reaches_a_linear_model_s_optimum(name, 
         assert audit(model, flat(100, 8, 8), [0], attack).outcomes[0].status == status
 
 
+@pytest.mark.parametrize(("norm", "eps"), [("linf", 3 / 255), ("l2", 0.2)])
+def test_from_labels_it_comes_near_a_linear_model_s_optimum(norm, eps):
+    weights = np.zeros((2, 12, 12, 3))
+    weights[1] = np.random.default_rng(0).normal(size=(12, 12, 3))
+    most = 255 * eps * np.linalg.norm(weights[1].ravel(), 1 if norm == "linf" else 2)
+    net = Linear(weights, [100 * weights.sum() + 0.8 * most, 0])
+    model = pa.load_model(deceptive.as_callable(net, lambda z: z.argmax(1)), classes=2)
+    [outcome] = audit(model, flat(100, 12, 12), [0], f"cascade:norm={norm},eps={eps}").outcomes
+    assert (outcome.status, outcome.details["stage"]) == ("fooled", "boundary-normals")
+
+
 def test_a_lone_apgd_does_not_weaken_as_eps_grows_behind_global_max_pooling():
     net = deceptive.scratch_detector(steps=250, side=24)
     images, labels = deceptive.scratched_plates(12, seed=1, side=24)

@@ -7,7 +7,7 @@ from pixelaudit.store import RunReader
 from pixelaudit.store.queries import fooled_samples, stages_that_won
 
 # The stages of a cascade that take no gradients, and what it starts with.
-_BY_LABELS = ("rays",)
+_BY_LABELS = ("rays", "boundary-normals")
 _BY_SCORES = ("square", "estimated-gradients", *_BY_LABELS)
 
 

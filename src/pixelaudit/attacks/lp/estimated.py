@@ -57,7 +57,7 @@ class EstimatedGradients(LpAttack):
         best, start = clean * 0, criterion.margin(batch.logits)
         closest, rows = start, torch.arange(len(batch), device=clean.device)
         for turn, near in enumerate(_NEAR):
-            newest = self._estimate(oracle, batch, clean + best.round(), losses_of)
+            newest = estimate_slopes(oracle, batch, clean + best.round(), self.amplitude, losses_of)
             if turn == 0:  # the classes that a straight line brings closest
                 reach = torch.stack([total(step_along(g) * g) for g in newest.unbind(1)], 1)
                 aims = (losses_of(batch.logits[:, None])[:, 0] + reach).argsort(1)[:, :_AIMS]
@@ -69,29 +69,33 @@ class EstimatedGradients(LpAttack):
                     best = delta.where(per_image(margin < closest), best)
                     closest = closest.minimum(margin)
             average = average.lerp(newest, 1 / 2)
-            is_far = (closest >= near * (start - closest)) & ~batch.is_rival_hidden
+            # With its rivals hidden, any gain at all may be most of the way.
+            gain = start - closest
+            is_far = (gain <= 0).where(batch.is_rival_hidden, closest >= near * gain)
             oracle.stop(is_far | (closest < 0), StopReason.GAVE_UP)
 
-    def _estimate(
-        self, oracle: Oracle, batch: Batch, centre: Tensor, losses_of: Callable[[Tensor], Tensor]
-    ) -> Tensor:
-        """The slopes (N, aims, H, W, C) of each loss."""
-        count, height, width, channels = centre.shape
-        centre = centre.clamp(self.amplitude, 255 - self.amplitude).flatten(1, 2)
-        # Without random signs the patterns are stripes and checks, to which a network reacts.
-        signs = 2 * batch.random.integers(2, height * width).float() - 1
-        patterns = _patterns(height * width).to(centre)
-        slopes = []
-        for channel in range(channels):
-            losses = []
-            for part in torch.split(patterns, max(_VALUES_AT_ONCE // centre.numel(), 1)):
-                images = centre[:, None].repeat(1, len(part), 1, 1)
-                images[..., channel].addcmul_(signs[:, None], part, value=self.amplitude)
-                logits = oracle.probe(images.view(count, -1, height, width, channels))
-                losses.append(losses_of(logits).float().clamp(-1e6, 1e6))
-            moves = _without_outliers(torch.cat(losses, 1))
-            slopes.append(moves.mT @ patterns * signs[:, None] / (self.amplitude * len(patterns)))
-        return torch.stack(slopes, 3).view(count, -1, height, width, channels)
+
+def estimate_slopes(
+    oracle: Oracle, batch: Batch, centre: Tensor, amplitude: int,
+    losses_of: Callable[[Tensor], Tensor],
+) -> Tensor:  # fmt: skip
+    """(N, losses, H, W, C). `losses_of` takes logits (N, Q, classes), and gives (N, Q, losses)."""
+    count, height, width, channels = centre.shape
+    centre = centre.clamp(amplitude, 255 - amplitude).flatten(1, 2)
+    # Without random signs the patterns are stripes and checks, to which a network reacts.
+    signs = 2 * batch.random.integers(2, height * width).float() - 1
+    patterns = _patterns(height * width).to(centre)
+    slopes = []
+    for channel in range(channels):
+        losses = []
+        for part in torch.split(patterns, max(_VALUES_AT_ONCE // centre.numel(), 1)):
+            images = centre[:, None].repeat(1, len(part), 1, 1)
+            images[..., channel].addcmul_(signs[:, None], part, value=amplitude)
+            logits = oracle.probe(images.view(count, -1, height, width, channels))
+            losses.append(losses_of(logits).float().clamp(-1e6, 1e6))
+        moves = _without_outliers(torch.cat(losses, 1))
+        slopes.append(moves.mT @ patterns * signs[:, None] / (amplitude * len(patterns)))
+    return torch.stack(slopes, 3).view(count, -1, height, width, channels)
 
 
 def _without_outliers(losses: Tensor) -> Tensor:

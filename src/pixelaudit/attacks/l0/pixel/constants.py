@@ -46,8 +46,8 @@ DOUBLE_STEPS = 0.3  # some colours are no better until two channels have moved
 
 # After so many probes for a lone pixel, one round in so many goes to a single colour.
 TURN_AFTER, TURN_EVERY = 192, 2
-# Past the usual queries, it goes on only while it is short by less than this share of the margin.
-NEAR_MISS, NEAR_MISS_QUERIES = 0.06, 2000
+# Past so many queries, it goes on only while it is short by less than this share of the margin.
+NEAR_MISSES, NEAR_MISS_QUERIES = ((USUAL_QUERIES, 0.06), (2000, 0.015)), 6000
 # The greedy swap search, for several pixels.
 TURNOVER = 0.14  # the share of the pixels that may be swapped at once
 MANY_PIXELS = 20  # with fewer than this, each base is worth a second round

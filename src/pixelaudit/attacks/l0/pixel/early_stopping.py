@@ -37,8 +37,9 @@ class EarlyStopping:
 
     def is_past_its_time(self) -> Tensor:
         """Only a near miss is worth more than the usual queries."""
-        is_far = self._closest > c.NEAR_MISS * self._start
-        return torch.logical_and(self._seen >= c.USUAL_QUERIES - c.PROBES_PER_ROUND / 2, is_far)
+        seen = self._seen + c.PROBES_PER_ROUND / 2
+        are_past = [(seen >= n) & (self._closest > near * self._start) for n, near in c.NEAR_MISSES]
+        return torch.stack(are_past).any(0)
 
     def is_hopeless(self, pixels: Tensor) -> Tensor:
         effort = self._effort * self._worth / pixels**c.EFFORT_POWER
