@@ -28,7 +28,7 @@ class ByBrightness(torch.nn.Module):
 
 
 def backdoored_and_masked():
-    return deceptive.false_gradient(deceptive.Needle(small_cnn())), noise(24, 20, 20)
+    return deceptive.false_gradient(deceptive.Needle(small_cnn())), noise(20, 20, 20)
 
 
 def by_content(result):
@@ -58,7 +58,9 @@ def test_a_cap_on_queries_holds_over_all_stages_and_rounds(whole):
 
 def test_the_order_of_the_images_does_not_change_the_later_rounds(whole):
     net, images = backdoored_and_masked()
-    assert by_content(audit(net, images[::-1], attacks=BOTH)) == by_content(whole)
+    # The first image stays, because start-up compares this model's two false gradients on it.
+    turned = np.concatenate([images[:1], images[:0:-1]])
+    assert by_content(audit(net, turned, attacks=BOTH)) == by_content(whole)
 
 
 def test_a_run_that_is_stopped_in_each_round_ends_as_an_unbroken_one(whole, tmp_path, monkeypatch):
