@@ -36,7 +36,7 @@ def rounded_scores(net):
     """To one decimal, with the model's own answer kept on top."""
 
     def rounded(logits):
-        scores = logits.softmax(1).round(decimals=1)
+        scores = logits.softmax(1).round(decimals=1) * 0.99
         return scores.scatter_add(1, logits.argmax(1, True), torch.full_like(scores, 0.01))
 
     return as_callable(net, rounded)

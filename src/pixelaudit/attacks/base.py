@@ -47,16 +47,18 @@ class Stage(NamedTuple):
     """One search of an attack, for the images that its earlier stages left.
 
     A "hinted" stage needs pixels to try. A "blind" one is for an image on which the last search
-    had little or nothing to guide it, and a "near" one for a near miss.
+    had little or nothing to guide it. With `near`, an earlier search must have left less than that
+    share of the clean margin.
 
     One with `if_outdone_by` runs only if the search of that name
     did better than the first round, in some spot check of the run.
     """
 
     attack: "Attack"
-    when: Literal["always", "hinted", "blind", "near"] = "always"
+    when: Literal["always", "hinted", "blind"] = "always"
     round: Round = Round.FIRST
     if_outdone_by: str = ""
+    near: float | None = None
 
 
 class Attack(Settings):

@@ -18,7 +18,6 @@ from pixelaudit.oracle.search import Subject
 # A spot check has outdone the first round if it takes so many times as much of the clean margin,
 # and this share more.
 _OUTDOING, _AT_LEAST = 1.3, 0.02
-_NEAR = 0.08  # of the clean margin
 
 
 class Step(NamedTuple):
@@ -92,13 +91,9 @@ class Escalation:
         if attack.escalates and is_trusted and not task.searches:
             task.is_covered = any(other.has_resisted for other in larger)
         hints = self._hints(attack) if stage.when == "hinted" else None
-        is_due = {
-            "always": True,
-            "hinted": hints is not None,
-            "blind": task.was_blind,
-            "near": task.margin_left < _NEAR,
-        }
-        if is_due[stage.when] and not task.is_covered:
+        is_due = {"always": True, "hinted": hints is not None, "blind": task.was_blind}[stage.when]
+        is_near = stage.near is None or task.margin_left < stage.near
+        if is_due and is_near and not task.is_covered:
             task.begin(stage.attack, hints)
             return True
         return False

@@ -15,7 +15,7 @@ _LONG_QUERIES, _QUICK_QUERIES = 5000, 300
 # Gradients are estimated if one takes no more probes than this. A random model needs larger ones.
 _MOST_PROBES, _AMPLITUDES = 4096, {False: 2, True: 8}
 _SPOT_STEPS, _SPOT_QUERIES, _LABEL_SPOT_QUERIES = 20, 60, {False: 40, True: 1000}
-_LARGE_EPS = 4 / 255
+_LARGE_EPS, _NEAR_MISS = 4 / 255, 0.08
 
 
 class Cascade(LpAttack):
@@ -49,7 +49,7 @@ class Cascade(LpAttack):
         smoothed, short = SmoothedPGD(**common), SmoothedPGD(steps=_SPOT_STEPS, **common)
         return [
             Stage(AdaptiveAPGD(**common)),
-            Stage(short, "near"),
+            Stage(short, near=_NEAR_MISS),
             Stage(smoothed, "always" if model.is_random else "blind"),
             *(Stage(attack, "blind") for attack in (by_scores[-1], by_labels[-1])),
             Stage(short, round=Round.SPOT_CHECK),

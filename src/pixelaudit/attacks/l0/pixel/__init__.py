@@ -1,5 +1,6 @@
 """The adaptive few-pixel search."""
 
+import math
 from typing import ClassVar, Literal
 
 import torch
@@ -12,6 +13,7 @@ from pixelaudit.attacks.l0.pixel.constants import (
     KNOWN_QUERIES,
     MANY_PIXELS,
     NEAR_MISS_QUERIES,
+    SECOND_TRY,
     SMALL_IMAGE,
     SWEPT_QUERIES,
     USUAL_QUERIES,
@@ -76,6 +78,9 @@ class Pixel(L0Attack):
             return [Stage(self), *later]
         by_labels = PixelLabels(pixels=pixels, give_up=self.give_up, **common)
         first = [Stage(self), Stage(by_labels, "blind")]
+        if self.access == "gradients" and pixels > 1 and math.prod(model.shape[:2]) <= SMALL_IMAGE:
+            # A greedy search can end in a poor set, and one without gradients takes another path.
+            first.append(Stage(Pixel(pixels=pixels, **common), near=SECOND_TRY))
         if model.access == "labels" and self.access == "scores":
             first = [Stage(by_labels)]
         return [Stage(known, "hinted"), *first, *later]

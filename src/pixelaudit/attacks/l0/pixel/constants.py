@@ -60,7 +60,7 @@ STEEP_SHARE, STEEPNESS_POWER, STEEPNESS_FLOOR, LEAN = 0.5, 0.4, 0.05, 0.6
 ROUNDS_PER_GRADIENT = 8
 # On a large image they find more in these queries than scores alone do in the usual number.
 GUIDED_QUERIES = 600
-
+SECOND_TRY = 0.2  # by scores alone, for several pixels that left this share of the margin
 # Early stopping. After n queries for one pixel of a 32x32 image, the best gain still to be found
 # is nearly always under 1 + HOPE / n times the best so far.
 HOPE, LEAST_EFFORT, EFFORT_POWER = 170, 70, 0.75
