@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 from pixelaudit.api.result import REPORT, Result
 from pixelaudit.api.rounds import run_rounds
 from pixelaudit.attacks import Attack, parse_all
-from pixelaudit.attacks.suite import STANDARD
+from pixelaudit.attacks.suite import STANDARD, file_suite
 from pixelaudit.core.errors import InputError, ModelError, require_whole
 from pixelaudit.core.files import refuse_used_folder
 from pixelaudit.core.text import counted
@@ -20,13 +21,15 @@ from pixelaudit.data import open_data
 from pixelaudit.engine import resume
 from pixelaudit.engine.check import checked
 from pixelaudit.engine.cluster import Cluster
+from pixelaudit.engine.control import require_agreement
 from pixelaudit.engine.plan import Config, Plan
-from pixelaudit.engine.prepare import prepare
+from pixelaudit.engine.prepare import is_windowed, prepare
 from pixelaudit.engine.record import attack_record, carried_on, run_info
 from pixelaudit.engine.task import searches_per_image
 from pixelaudit.engine.work_queue import WorkQueue
 from pixelaudit.engine.worker import Executor, Worker
 from pixelaudit.models import as_model
+from pixelaudit.models.service import Predict, load_service
 from pixelaudit.oracle.access import AccessOptions, Evaluator, Precision
 from pixelaudit.oracle.failures import ModelDownError
 from pixelaudit.report.progress import ProgressDisplay
@@ -53,6 +56,7 @@ def audit(
     precision: Precision = "auto",
     batch_size: int | None = None,
     allow_chance: bool = False,
+    judge: str | Predict | None = None,
     ray: str | None = None,
     workers: int | None = None,
     progress: bool = True,
@@ -66,6 +70,10 @@ def audit(
     that has more than 8 bits. A model that always gives one answer, or that does not agree with
     the labels, stops the run unless `allow_chance` is set.
 
+    An attack with `file=jpeg` or `file=png` changes the full-size photo, and its examples are files
+    to upload. `judge`, a function from a file's bytes to an answer or "serve.py:predict", then has
+    the last word on each.
+
     The run is kept in `out`; without it, only as long as the result. If `out` holds a run of the
     same job, only the work that is missing is done. `ray` is "local" or a cluster's address, where
     `workers` actors share the work: by default one for each GPU, or else for each CPU.
@@ -76,6 +84,7 @@ def audit(
     cluster = Cluster.asked_for(ray, workers)
     seed = require_whole("seed", seed, least=0)
     limit = None if limit is None else require_whole("limit", limit)
+    service = None if judge is None else load_service(judge)
     scratch = TemporaryDirectory(prefix="pixelaudit-") if out is None else None
     folder = Path(scratch.name if scratch else out or "").expanduser()
 
@@ -88,7 +97,12 @@ def audit(
         setup = prepare(model, dataset, indices, chosen)
         wanted = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
         with_suite = STANDARD in _listed(attacks)
-        config = Config(setup.model, setup.first, wanted, with_suite, options, seed, progress)
+        with_files = with_suite and (setup.is_resized or bool(service)) and not is_windowed(dataset)
+        service = service and replace(service, classes=setup.classes)
+        config = Config(
+            setup.model, setup.first, wanted, with_suite, options, seed, progress, with_files,
+            service,
+        )  # fmt: skip
         identity = {} if scratch else resume.job_identity(setup, config)
         if stored:
             resume.require_same_job(stored, setup.model, identity)
@@ -97,10 +111,18 @@ def audit(
             allow_chance |= bool(stored.info.arguments.get("allow_chance"))
         if needs_check := not (stored and resume.has_had_check(stored, len(indices))):
             setup = checked(setup, indices, allow_chance)
+        if service:
+            uploads = [a.upload for a in [*wanted, *file_suite() * with_files] if a.upload]
+            if not uploads:
+                raise InputError(
+                    "a judge takes files, and no attack makes any: add file=jpeg to one"
+                )
+            require_agreement(service, setup, indices, uploads[0], allow_chance)
         executor: Executor = (
             stack.enter_context(cluster.executor(config)) if cluster else Worker(config)
         )
         rest = {"limit": limit, "allow_chance": allow_chance, **vars(options)}
+        rest |= {"judge": service.source or service.name} if service else {}
         info = run_info(
             setup, executor.plan, rest, images=len(indices), seed=seed, identity=identity
         )

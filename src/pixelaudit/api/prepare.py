@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pixelaudit.api import audit
-from pixelaudit.attacks.suite import STANDARD, standard_suite
+from pixelaudit.attacks.suite import STANDARD, file_suite, standard_suite
 from pixelaudit.core.resize import frame
 from pixelaudit.data import Dataset, open_data
 from pixelaudit.engine.check import checked
@@ -27,7 +27,7 @@ def check_job(
     known = audit.parse_attacks(attacks)
     require_room_for_run(folder := Path(out).expanduser())
     if STANDARD in attacks:
-        known += [*standard_suite((32, 32, 3)), *standard_suite((224, 224, 3))]
+        known += [*standard_suite((32, 32, 3)), *standard_suite((224, 224, 3)), *file_suite()]
     stored = RunReader(folder).attacks if thresholds and holds_run(folder) else []
     searches = [(attack.threat_model, attack.target) for attack in known]
     searches += [(record.threat_model, record.target) for record in stored]
@@ -53,7 +53,7 @@ def prepare(
         read_label=setup.label_of,
         has_model_indices=True,
     )
-    return setup.model, framed
+    return setup.model.for_inputs, framed
 
 
 def torch_backend(model: Model) -> "TorchBackend | None":

@@ -16,6 +16,7 @@ from pixelaudit.core.threat import (
     threat_model,
     threat_model_for_eps,
 )
+from pixelaudit.core.upload import USUAL_QUALITY, FileFormat, Upload
 
 if TYPE_CHECKING:
     from pixelaudit.oracle.batch import Batch
@@ -26,6 +27,8 @@ Access = Literal["gradients", "scores", "labels"]
 Steps = Annotated[int, Field(ge=1, le=10**6)]
 
 _MAX_QUERIES = 10**9
+# A photo is searched in up to so many cells for each pixel of the model's input, along each side.
+_CELLS_PER_PIXEL, _CELLS_AT_LEAST = 4, 128
 _CUSTOMARY_EPS = {"linf": 8 / 255, "l2": 0.5}
 
 
@@ -62,7 +65,10 @@ class Stage(NamedTuple):
 
 
 class Attack(Settings):
-    """`target` is a class, "random" or "all". `queries` caps each image and target."""
+    """`target` is a class, "random" or "all". `queries` caps each image and target.
+
+    With `file`, it changes the full-size photo, and saves it as a PNG or as a JPEG of `quality`.
+    """
 
     access: ClassVar[Access] = "scores"
     # If so, it has later rounds, and an image that resists one budget is spared the smaller ones.
@@ -70,6 +76,19 @@ class Attack(Settings):
 
     target: int | str | None = Field(default=None, union_mode="left_to_right")
     queries: int | None = Field(default=None, ge=1, le=_MAX_QUERIES)
+    file: FileFormat | None = None
+    quality: int = Field(default=USUAL_QUALITY, ge=1, le=100)
+
+    @field_validator("file", mode="before")
+    @classmethod
+    def _any_spelling(cls, file: Any) -> Any:
+        return file.lower().replace("jpg", "jpeg") if isinstance(file, str) else file
+
+    @model_validator(mode="after")
+    def _quality_is_a_jpegs(self) -> Self:
+        if self.file != "jpeg" and self.quality != USUAL_QUALITY:
+            raise ValueError("only a JPEG has a quality: add file=jpeg")
+        return self
 
     @field_validator("target", mode="before")
     @classmethod
@@ -88,6 +107,22 @@ class Attack(Settings):
     @property
     def threat_model(self) -> ThreatModel:
         raise NotImplementedError
+
+    @property
+    def upload(self) -> Upload | None:
+        return self.file and Upload(self.file, self.quality if self.file == "jpeg" else None)
+
+    def most_cells(self, side: int) -> int:
+        """In how many cells it searches a photo, along a side where the model has `side` pixels."""
+        return max(_CELLS_PER_PIXEL * side, _CELLS_AT_LEAST)
+
+    def on_cells(self, area: int) -> "Attack":
+        """The same attack, for cells of `area` pixels that move together."""
+        return self
+
+    def query_cap_on_photos(self, shape: Shape) -> int:
+        """For a model with inputs of this shape."""
+        return self.query_cap((*map(self.most_cells, shape[:2]), shape[2]))
 
     def default_queries(self, shape: Shape) -> int:
         return 1000
@@ -159,7 +194,7 @@ class L0Attack(Attack):
 
     @property
     def threat_model(self) -> ThreatModel:
-        return L0(self.pixels)
+        return L0(self.pixels, self.upload)
 
     def check_fits(self, shape: Shape) -> None:
         height, width, _ = shape
@@ -203,7 +238,7 @@ class LpAttack(Attack):
         return self
 
     def check_fits(self, shape: Shape) -> None:
-        if self.norm == "l2" and self.eps >= math.sqrt(math.prod(shape)):
+        if self.norm == "l2" and not self.file and self.eps >= math.sqrt(math.prod(shape)):
             raise InputError(f"{self.name}: {too_large('eps', self.eps)}")
 
     def notes(self) -> list[str]:
@@ -217,7 +252,15 @@ class LpAttack(Attack):
 
     @property
     def threat_model(self) -> ThreatModel:
-        return threat_model_for_eps(self.norm, self.eps)
+        return threat_model_for_eps(self.norm, self.eps, self.upload)
+
+    def most_cells(self, side: int) -> int:
+        """Without gradients, detail that the resizing removes would only waste queries."""
+        return super().most_cells(side) if self.access == "gradients" else 2 * side
+
+    def on_cells(self, area: int) -> Attack:
+        is_same = self.norm == "linf" or area == 1
+        return self if is_same else self.model_copy(update={"eps": self.eps / math.sqrt(area)})
 
     @property
     def family(self) -> str:
@@ -236,7 +279,7 @@ class MinimalLpAttack(Attack):
 
     @property
     def threat_model(self) -> ThreatModel:
-        return threat_model(self.norm, None)
+        return threat_model(self.norm, None, self.upload)
 
     @property
     def wanted_confidence(self) -> float:

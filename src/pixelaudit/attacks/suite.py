@@ -5,6 +5,7 @@ from pixelaudit.attacks.base import Access, Attack, Shape
 
 STANDARD = "standard"
 _LARGEST_SMALL_IMAGE = 64 * 64
+_LEVELS = 1, 2, 4, 8
 
 
 def standard_suite(shape: Shape, access: Access = "gradients") -> list[Attack]:
@@ -14,6 +15,15 @@ def standard_suite(shape: Shape, access: Access = "gradients") -> list[Attack]:
     pixel = attacks.PixelGrad if access == "gradients" else attacks.Pixel
     return [
         *(pixel(pixels=pixels) for pixels in (1, 3, 5) if pixels <= positions),
-        *(attacks.Cascade(eps=levels / 255) for levels in (1, 2, 4, 8)),
+        *(attacks.Cascade(eps=levels / 255) for levels in _LEVELS),
         *(attacks.Cascade(norm="l2", eps=eps) for eps in lengths),
+    ]
+
+
+def file_suite() -> list[Attack]:
+    """The further rows of a run that resizes its images. A service may take only JPEGs."""
+    return [
+        attacks.Cascade(eps=levels / 255, file=file)
+        for file in ("jpeg", "png")
+        for levels in _LEVELS
     ]

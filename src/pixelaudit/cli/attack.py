@@ -16,7 +16,8 @@ from pixelaudit.core.files import refuse_used_folder
 _ATTACK_HELP = (
     "A few pixels: pixel, pixel-grad, de, random, corners, lsa, sparse-rs. L-inf and L2: fgsm, "
     "pgd, apgd, square, min-l2, cw-l2, cw-linf. As in pixel:pixels=3,target=all or "
-    "pgd:eps=2/255,4/255. May be repeated. Default: standard, a suite of both kinds."
+    "pgd:eps=2/255,4/255. With file=jpeg or file=png it attacks the uploaded photo. May be "
+    "repeated. Default: standard, a suite of all these kinds."
 )
 
 
@@ -39,6 +40,14 @@ def run(
     ] = None,
     limit: Annotated[
         int | None, Option(metavar="N", help="Audit a seeded sample of N images.")
+    ] = None,
+    judge: Annotated[
+        str | None,
+        Option(
+            metavar="FILE.py:NAME",
+            help="Your serving code: a function from a file's bytes to its class. It has the last "
+            "word on each file.",
+        ),
     ] = None,
     seed: o.Seed = 0,
     fail_under: o.FailUnder = None,
@@ -64,7 +73,8 @@ def run(
             result = pa.audit(
                 settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
                 evaluator=cast(Any, evaluator), precision=cast(Any, precision),
-                batch_size=batch_size, allow_chance=allow_chance, ray=ray, workers=workers,
+                batch_size=batch_size, allow_chance=allow_chance, judge=judge, ray=ray,
+                workers=workers,
             )  # fmt: skip
     except KeyboardInterrupt:
         with suppress(InputError):  # it was stopped before there was a run

@@ -76,6 +76,14 @@ class ModelOptions:
     size: Annotated[
         str | None, _model_option("HxW", "Input size, such as 32x32. Default: the data's.")
     ] = None
+    resize: Annotated[
+        str | None,
+        _model_option("N|HxW", "The shorter side, or both, before a centre crop to --size."),
+    ] = None
+    interpolation: Annotated[
+        str | None,
+        _model_option("NAME", "bilinear, bicubic, nearest, lanczos, box or hamming."),
+    ] = None
     mean: Annotated[str | None, _model_option("R,G,B", "Subtracted from the pixels.")] = None
     std: Annotated[str | None, _model_option("R,G,B", "Divides the pixels.")] = None
     scale: Annotated[

@@ -45,6 +45,8 @@ class StopReason(StrEnum):
     OWN_TARGET = "target is the label"
     TOO_LARGE = "the attack's only examples were larger than its threat model allows"
     NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"
+    SAVED_AGAIN = "the clean photo gets the wrong answer once it is saved again"
+    OVERRULED = "the judge rejected every file that fooled the model"
     NAN_SCORES = "the model returned NaN for a changed image"
 
 
@@ -77,7 +79,11 @@ class Sample:
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """An image that the user's own model was seen to get wrong."""
+    """An image that the user's own model was seen to get wrong.
+
+    That of a file attack has the `file`. Its `image` is then that file decoded, `clean` is the
+    full-size photo, and `size` is the perturbation's before compression.
+    """
 
     prediction: int
     confidence: float
@@ -86,9 +92,15 @@ class Example:
     clean: Pixels = field(repr=False)
     path: str | None = None  # within the run folder
     details: Mapping[str, Any] = field(default_factory=dict, repr=False)  # as JSON
+    file: bytes | None = field(default=None, repr=False)
 
     @cached_property
     def changes(self) -> tuple[PixelChange, ...]:
+        if self.file is not None and "pixels" in self.details:  # as they were before compression
+            return tuple(
+                PixelChange(r, c, tuple(self.clean[r, c].tolist()), tuple(colour))
+                for r, c, *colour in self.details["pixels"]
+            )
         return pixel_changes(self.clean, self.image)
 
     def __eq__(self, other: object) -> bool:

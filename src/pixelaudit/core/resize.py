@@ -1,22 +1,40 @@
-"""Brings an image to the model's size and channels, once, before any attack."""
+"""Brings an image to the model's size and channels."""
+
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import Framing
 
 
+class Crop(NamedTuple):
+    """An image is resized to `height` and `width`, and the model's input starts at this corner.
+
+    The corner lies outside an image that is padded.
+    """
+
+    height: int
+    width: int
+    top: int
+    left: int
+
+
 def frame(pixels: Pixels, framing: Framing) -> Pixels:
-    """An image that is already the right size keeps its pixels, so a saved example stays one."""
     size = framing.size or pixels.shape[:2]
     channels = framing.channels or pixels.shape[2]
-    needs_resizer = framing.resizer is not None and pixels.shape[:2] != framing.size
-    if pixels.shape == (*size, channels) and not needs_resizer:
+    fits = pixels.shape[:2] == size and (framing.size is not None or framing.resizer is None)
+    keeps_pixels = fits and not framing.always_resizes
+    if keeps_pixels and pixels.shape[2] == channels:
         return pixels
-    image = as_pil(pixels).convert("L" if channels == 1 else "RGB")
-    if framing.resizer is not None and needs_resizer:
+    image = as_pil(pixels)
+    if pixels.shape[2] != channels:
+        image = image.convert("L" if channels == 1 else "RGB")
+    if keeps_pixels:
+        return np.atleast_3d(np.array(image))
+    if framing.resizer is not None:
         resized: Pixels = np.atleast_3d(framing.resizer(image))
         if framing.size not in (None, resized.shape[:2]):
             raise InputError(
@@ -24,24 +42,32 @@ def frame(pixels: Pixels, framing: Framing) -> Pixels:
                 "and a run has one size: give it with --size".format(*size, *resized.shape[:2])
             )
         return resized
-    if pixels.shape[:2] != size:
-        image = _resize_and_crop(image, size[1], size[0], framing)
-    return np.atleast_3d(np.array(image))
-
-
-def _resize_and_crop(image: Image.Image, width: int, height: int, framing: Framing) -> Image.Image:
+    height, width, top, left = crop_of(image.height, image.width, framing)
+    framed = Image.new(image.mode, (size[1], size[0]), "grey")
     resample = Image.Resampling[framing.interpolation.upper()]
-    across, down = int(width / framing.crop_fraction), int(height / framing.crop_fraction)
-    if framing.mode == "border":
-        image = ImageOps.pad(image, (across, down), resample, color="grey")
-    else:
-        if framing.mode == "center" and image.width * down > image.height * across:
-            across = image.width * down // image.height
-        elif framing.mode == "center":
-            down = image.height * across // image.width
-        image = image.resize((across, down), resample)
-    left, top = round((across - width) / 2), round((down - height) / 2)
-    return image.crop((left, top, left + width, top + height))
+    framed.paste(image.resize((width, height), resample), (-left, -top))
+    return np.atleast_3d(np.array(framed))
+
+
+def crop_of(height: int, width: int, framing: Framing) -> Crop:
+    """It rounds as torchvision's `Resize` and `CenterCrop` do."""
+    size, mode = framing.size or (height, width), framing.mode
+    down, across = (int(side / framing.crop_fraction) for side in size)
+    if isinstance(framing.resize, int):
+        mode, down, across = "center", framing.resize, framing.resize
+    elif framing.resize is not None:
+        mode, (down, across) = "squash", framing.resize
+    is_wider = width * down > height * across
+    if mode == "center" and is_wider:
+        across = width * down // height
+    elif mode == "center":
+        down = height * across // width
+    top, left = round((down - size[0]) / 2), round((across - size[1]) / 2)
+    if mode != "border":
+        return Crop(down, across, top, left)
+    rows = max(round(height / width * across), 1) if is_wider else down
+    columns = across if is_wider else max(round(width / height * down), 1)
+    return Crop(rows, columns, top - round((down - rows) / 2), left - round((across - columns) / 2))
 
 
 def as_pil(pixels: Pixels) -> Image.Image:

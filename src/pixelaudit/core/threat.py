@@ -6,12 +6,13 @@ not import PyTorch.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.upload import Upload
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -41,8 +42,22 @@ class Norms(NamedTuple):
 
 @dataclass(frozen=True)
 class ThreatModel:
+    """With an `upload`, the limit holds on the full-size photo, before it is saved as that."""
+
     limit: float | None  # None to look for the smallest perturbation
+    upload: Upload | None = None
     norm: ClassVar[Norm]
+
+    def __str__(self) -> str:
+        return self.budget + ("" if self.upload is None else f" in a {self.upload} file")
+
+    @property
+    def budget(self) -> str:
+        """The norm and the limit, in words."""
+        raise NotImplementedError
+
+    def within(self, limit: float | None) -> "ThreatModel":
+        return replace(self, limit=limit)
 
     def admits(self, norms: Norms) -> bool:
         return self.limit is None or getattr(norms, self.norm) <= self.limit
@@ -77,7 +92,8 @@ class L0(ThreatModel):
 
     norm = "pixels"
 
-    def __str__(self) -> str:
+    @property
+    def budget(self) -> str:
         return f"{self.limit:,.10g} pixel{'' if self.limit == 1 else 's'}"
 
     @property
@@ -97,7 +113,8 @@ class L0(ThreatModel):
 class Linf(ThreatModel):
     norm = "linf"
 
-    def __str__(self) -> str:
+    @property
+    def budget(self) -> str:
         return f"L-inf {(self.limit or 0) * 255:.4g}/255"
 
     def size(self, delta: "Tensor") -> "Tensor":
@@ -110,7 +127,8 @@ class Linf(ThreatModel):
 class L2(ThreatModel):
     norm = "l2"
 
-    def __str__(self) -> str:
+    @property
+    def budget(self) -> str:
         return f"L2 {self.limit or 0:.4g}"
 
     def size(self, delta: "Tensor") -> "Tensor":
@@ -157,14 +175,14 @@ class L2(ThreatModel):
 _KINDS: dict[Norm, type[ThreatModel]] = {kind.norm: kind for kind in (L0, Linf, L2)}
 
 
-def threat_model(norm: Norm, limit: float | None) -> ThreatModel:
-    return _KINDS[norm](limit)
+def threat_model(norm: Norm, limit: float | None, upload: Upload | None = None) -> ThreatModel:
+    return _KINDS[norm](limit, upload)
 
 
-def threat_model_for_eps(norm: Norm, eps: float) -> ThreatModel:
+def threat_model_for_eps(norm: Norm, eps: float, upload: Upload | None = None) -> ThreatModel:
     """L-inf moves in whole grey levels, so its limit is the last one within `eps`."""
     levels = round(eps * 255) if is_whole_levels(eps) else eps * 255
-    return threat_model(norm, (math.floor(levels) if norm == "linf" else levels) / 255)
+    return threat_model(norm, (math.floor(levels) if norm == "linf" else levels) / 255, upload)
 
 
 def is_whole_levels(eps: float) -> bool:

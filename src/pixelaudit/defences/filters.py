@@ -1,6 +1,5 @@
 """Defences: filters in front of a classifier, from 8-bit images to 8-bit images."""
 
-import io
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,15 +7,14 @@ from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image
 from pydantic import Field
 from scipy import ndimage
 
 from pixelaudit.core.arrays import Floats, Pixels, to_bytes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.filter import Filter
-from pixelaudit.core.resize import as_pil
 from pixelaudit.core.settings import Settings
+from pixelaudit.core.upload import USUAL_QUALITY, Upload, decode
 from pixelaudit.defences.isolation import isolation
 
 
@@ -112,7 +110,7 @@ class Gaussian(Defence):
 class Jpeg(Defence):
     name: ClassVar[str] = "jpeg"
 
-    quality: int = Field(default=75, ge=1, le=100)
+    quality: int = Field(default=USUAL_QUALITY, ge=1, le=100)
 
     @property
     def reach(self) -> int:
@@ -123,12 +121,7 @@ class Jpeg(Defence):
         return 16
 
     def _filter(self, images: Pixels) -> Pixels:
-        return np.stack([self._through(image) for image in images]).reshape(images.shape)
-
-    def _through(self, image: Pixels) -> Pixels:
-        file = io.BytesIO()
-        as_pil(image).save(file, "JPEG", quality=self.quality)
-        return np.asarray(Image.open(file, formats=["JPEG"]))
+        return np.stack([decode(Upload("jpeg", self.quality).encode(image)) for image in images])
 
 
 class Repair(Defence):

@@ -42,6 +42,8 @@ def steps_of(
         for attack in (reversed(family) if family[0].escalates else family)
         for stage in attack.stages(model)
         if stage.round == round and stage.if_outdone_by in ("", *better)
+        # A position in one search of a photo means nothing in another.
+        if not (attack.file and stage.when == "hinted")
     ]
 
 

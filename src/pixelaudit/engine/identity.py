@@ -45,7 +45,7 @@ def identity_of(model: Model) -> dict[str, Any]:
         "weights digest": weights,
         **{name: value for name, value in model.settings.items() if name not in _PLACES},
         "size": "x".join(map(str, shape)),
-        "resizing digest": repr(model.framing),
+        "resizing digest": str(model.framing),
         "classes": model.classes.count,
         "class names digest": hashlib.sha256(names).hexdigest() if model.classes.names else None,
         "output": model.output,

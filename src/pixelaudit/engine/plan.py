@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from pixelaudit.attacks import distinct, score_only_names
 from pixelaudit.attacks.base import Attack, L0Attack, ModelTraits
-from pixelaudit.attacks.suite import standard_suite
+from pixelaudit.attacks.suite import file_suite, standard_suite
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
 from pixelaudit.engine.speed import Speed, time_model
 from pixelaudit.models import Model
+from pixelaudit.models.service import Service
 from pixelaudit.oracle.access import Access, AccessOptions
 
 _SMALLEST_SHARD = 16
@@ -30,10 +31,12 @@ class Config:
     options: AccessOptions = field(default_factory=AccessOptions)
     seed: int = 0
     is_timed: bool = False  # for an estimate of the run's time
+    with_files: bool = False  # the suite's file rows too
+    service: Service | None = None  # it has the last word on each file
 
     def attacks_for(self, model: ModelTraits) -> list[Attack]:
         suite = standard_suite(model.shape, model.access) if self.with_suite else []
-        return distinct([*suite, *self.attacks])
+        return distinct([*suite, *(file_suite() if self.with_files else []), *self.attacks])
 
 
 @dataclass(frozen=True)
@@ -81,12 +84,15 @@ def make_plan(config: Config, access: Access) -> Plan:
     attacks = distinct(attacks)
     shard_size = max(_SMALLEST_SHARD, *map(access.lanes_for, attacks))
     reason = "; ".join(access.reasons)
-    caps = {
-        str(attack): attack.queries
-        or sum(stage.attack.query_cap(config.first.shape) for stage in attack.stages(traits))
-        for attack in attacks
-    }
+    caps = {str(attack): attack.queries or _worst_case(attack, traits) for attack in attacks}
     return Plan(
         attacks, traits, caps, access.evaluator, reason, access.precision, notes,
         shard_size, time_model(access, attacks, config.first) if config.is_timed else None,
     )  # fmt: skip
+
+
+def _worst_case(attack: Attack, model: ModelTraits) -> int:
+    if attack.file is None:
+        return sum(stage.attack.query_cap(model.shape) for stage in attack.stages(model))
+    stages = (stage for stage in attack.stages(model) if stage.when != "hinted")
+    return sum(stage.attack.query_cap_on_photos(model.shape) for stage in stages)

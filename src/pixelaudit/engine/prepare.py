@@ -28,6 +28,7 @@ class Setup:
     label_of: LabelOf | None
     first: Pixels  # an image as the model gets it
     notes: list[str]
+    is_resized: bool = False  # some image's pixels are not the model's
     clean_logits: Mapping[int, Floats] = field(default_factory=dict)  # known so far, by image
 
 
@@ -55,8 +56,12 @@ def prepare(
             with suppress(UnreadableError):
                 frame(dataset.read(index), model.framing)
     height, width, channels = first.shape
-    if first.shape[:2] != original.shape[:2]:
-        notes.append(f"Images were resized to {height}x{width}, where their pixels are counted.")
+    sizes_seen = {original.shape[:2], *(dataset.two_sizes(spread) if has_size else ())}
+    if is_resized := sizes_seen != {(height, width)} or model.framing.resize is not None:
+        notes.append(
+            f"Images were resized to {height}x{width}, where their pixels are counted. An example "
+            "of that size is the network's input, and may not survive being resized again."
+        )
     if channels < original.shape[2]:
         notes.append("The model takes one channel, so colour images were made grey.")
     if model.is_random:
@@ -70,12 +75,20 @@ def prepare(
         notes.append("The model returns NaN for black, white or noise, so some searches may fail.")
     for attack in attacks:
         attack.check_fits(first.shape)
+        if attack.file and is_windowed(dataset):
+            raise InputError(
+                f"{attack} writes 8-bit files, which a service would not read as it does data "
+                "with --bits or --window: leave out its file option"
+            )
         notes += [note for note in attack.notes() if note not in notes]
         if attack.target is not None and attack.target not in ("all", "random"):
             classes.index(attack.target)
-    return Setup(
-        replace(model, classes=classes), classes, dataset, label_of, first, [*dataset.notes, *notes]
-    )
+    model, notes = replace(model, classes=classes), [*dataset.notes, *notes]
+    return Setup(model, classes, dataset, label_of, first, notes, is_resized)
+
+
+def is_windowed(dataset: Dataset) -> bool:
+    return "bits" in dataset.paths or "window" in dataset.paths
 
 
 def _classes_in(dataset: Dataset) -> Classes | None:

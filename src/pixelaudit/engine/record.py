@@ -23,7 +23,7 @@ def attack_record(attack: Attack, plan: Plan) -> AttackRecord:
         criterion={"target": None if attack.target is None else str(attack.target)},
         access=first.attack.access,
         queries=plan.caps[str(attack)],
-        evaluator=plan.evaluator if attack.edits_one_pixel else "dense",
+        evaluator=plan.evaluator if attack.edits_one_pixel and not attack.file else "dense",
     )
 
 
@@ -47,6 +47,7 @@ def run_info(setup: Setup, plan: Plan, options: dict[str, Any], **given: Any) ->
         versions={"pixelaudit": __version__} | {n: str(sys.modules[n].__version__) for n in loaded},
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         arguments={**setup.dataset.paths, "model": provenance.command_options(), **options},
+        geometry=setup.model.framing.in_words() if setup.is_resized else "",
         **given,
     )
 

@@ -33,6 +33,8 @@ def job_identity(setup: Setup, config: Config) -> dict[str, Any]:
         "seed": config.seed,
         "evaluator": config.options.evaluator,
         "precision": config.options.precision,
+        "judge": config.service and config.service.name,
+        "judge's code digest": config.service and dict(config.service.code),
     }
 
 

@@ -49,6 +49,7 @@ class Item:
     done: Mapping[str, Outcome | None] = field(default_factory=dict)
     logits: Floats | None = None  # if the model has been asked already
     revisit: Revisit | None = None
+    photo: Pixels | None = None  # at full size, for file attacks
 
     def error(self, reason: str) -> "Unattacked":
         return Unattacked(self.sample, Status.ERROR, reason, self.done)
@@ -66,12 +67,16 @@ class Unattacked:
         return [Outcome(self.sample, attack, self.status, reason=self.reason) for attack in left]
 
 
-def read_item(setup: Setup, index: int) -> Item:
+def read_item(setup: Setup, index: int, with_photo: bool = False) -> Item:
     sample = Sample(index, setup.dataset.names[index])
     try:
         sample = replace(sample, label=None if setup.label_of is None else setup.label_of(index))
-        clean = frame(setup.dataset.read(index), setup.model.framing)
-        return Item(sample, clean, logits=setup.clean_logits.get(index))
+        photo = setup.dataset.read(index)
+        clean = frame(photo, setup.model.framing)
+        # An attacker may upload a grey photo in colour.
+        photo = photo.repeat(3, 2) if with_photo and photo.shape[2] < clean.shape[2] else photo
+        logits = setup.clean_logits.get(index)
+        return Item(sample, clean, logits=logits, photo=photo if with_photo else None)
     except UnreadableError as error:
         return Item(sample, None, str(error))
 
@@ -84,12 +89,12 @@ def subjects(
     return [
         item.error(item.problem)
         if item.clean is None
-        else _judge(item, next(answers) if item.logits is None else item.logits)
+        else as_subject(item, next(answers) if item.logits is None else item.logits)
         for item in items
     ]
 
 
-def _judge(item: Item, logits: Floats | ModelError) -> Subject | Unattacked:
+def as_subject(item: Item, logits: Floats | ModelError) -> Subject | Unattacked:
     assert item.clean is not None
     if isinstance(logits, ModelError):
         return item.error(model_failed(logits))

@@ -175,6 +175,9 @@ class Task:
             return Status.ERROR, StopReason.TOO_LARGE
         if any(search.saw_nan for search in searches):
             return Status.ERROR, StopReason.NAN_SCORES
+        # The search was guided by a model that the service was seen not to follow.
+        if any(search.was_overruled for search in searches):
+            return Status.INCONCLUSIVE, StopReason.OVERRULED
         if earlier is not None:
             return earlier.status, earlier.reason
         if self.is_covered:

@@ -19,6 +19,7 @@ from pixelaudit.engine.worker import Shard
 from pixelaudit.store import RunReader
 
 _KEPT_IMAGES, _KEPT_BYTES = 2000, 150 * 2**20
+_PHOTO_BYTES = 2**25  # a shard ends early once its photos take this much
 _FIRST_SHARD = 12  # it is small, so that the pace is known early
 
 
@@ -37,6 +38,7 @@ class WorkQueue:
         self._setup, self._indices, self._run = setup, indices, run
         self._plan = plan
         self._families = {str(attack): attack.family for attack in plan.attacks}
+        self._on_files = {str(attack) for attack in plan.attacks if attack.file}
         self._is_done = {text: np.zeros(len(setup.dataset), bool) for text in self._families}
         for text, is_done in self._is_done.items():
             is_done[run.samples_of(text)] = True
@@ -72,7 +74,13 @@ class WorkQueue:
         sizes = chain(first_sizes, repeat(size))
         while part := indices[start : start + min(next(sizes), size)]:
             start += len(part)
-            if shard := [read(index) for index in part if index in due]:
+            shard: list[Item] = []
+            for index in filter(due.__contains__, part):
+                shard.append(read(index))
+                if sum(i.photo.nbytes for i in shard if i.photo is not None) > _PHOTO_BYTES:
+                    yield shard
+                    shard = []
+            if shard:
                 yield shard
 
     def pictures_for(self, outcomes: Sequence[Outcome]) -> dict[int, Pixels]:
@@ -81,10 +89,13 @@ class WorkQueue:
         return {index: self._pictures.pop(index) for index in judged & self._pictures.keys()}
 
     def _item(self, index: int) -> Item:
-        item = read_item(self._setup, index)
+        item = self._read(index, [t for t, is_done in self._is_done.items() if not is_done[index]])
         if index in self._kept and item.clean is not None:
             self._pictures[index] = item.clean
-        left = [text for text, is_done in self._is_done.items() if not is_done[index]]
+        return item
+
+    def _read(self, index: int, left: list[str]) -> Item:
+        item = read_item(self._setup, index, with_photo=not self._on_files.isdisjoint(left))
         return replace(item, done=self._done(index, left))
 
     def _revisit(self, round: Round, lessons: Lessons, index: int) -> Item:
@@ -97,7 +108,7 @@ class WorkQueue:
                 queries, gradients = outcome.details["first_round"]
                 earlier[text] = replace(outcome, queries=queries, gradients=gradients)
         revisit = Revisit(round, images, earlier, assigned, lessons.better)
-        return replace(read_item(self._setup, index), done=self._done(index, left), revisit=revisit)
+        return replace(self._read(index, left), revisit=revisit)
 
     def _done(self, index: int, left: list[str]) -> dict[str, Outcome | None]:
         families = {self._families[text] for text in left}

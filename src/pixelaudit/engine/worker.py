@@ -9,11 +9,14 @@ from typing import NamedTuple, Protocol, TypeAlias
 from pixelaudit.attacks.base import Attack, ModelTraits, Round
 from pixelaudit.core.outcome import Outcome
 from pixelaudit.core.threat import L0
+from pixelaudit.core.upload import Upload
+from pixelaudit.engine.control import saved_again
 from pixelaudit.engine.escalation import Escalation, Step, families, steps_of
 from pixelaudit.engine.plan import Config, Plan, make_plan
 from pixelaudit.engine.subjects import Item, Unattacked, subjects
 from pixelaudit.engine.task import searches_per_image
 from pixelaudit.oracle.access import Access
+from pixelaudit.oracle.files.searches import run_on_files
 from pixelaudit.oracle.oracle import run_attack
 from pixelaudit.oracle.search import Search, Subject
 
@@ -50,6 +53,7 @@ class Worker:
     def __init__(self, config: Config) -> None:
         assert config.model.classes is not None
         self._classes, self._seed = config.model.classes, config.seed
+        self._service = config.service
         attacks = config.attacks_for(ModelTraits("gradients", config.first.shape))
         self._access = Access(config.model, config.first, attacks, config.options)
         self.plan = make_plan(config, self._access)
@@ -60,6 +64,7 @@ class Worker:
         first, *others = groups = families(self.plan.attacks)
         # Then the last searches of one shard share their batches with the first of the next.
         is_streamed = len(first) == 1 and not others and isinstance(first[0].threat_model, L0)
+        is_streamed &= first[0].upload is None
         for shard in shards:
             started, self._images = time.perf_counter(), 0
             revisit = shard[0].revisit
@@ -69,9 +74,11 @@ class Worker:
             judged: Iterable[tuple[Item, Subject]]
             judged = (pair for s in chain([shard], more) for pair in self._subjects(s, report))
             judged = judged if is_streamed else list(judged)
+            controls: dict[tuple[int, Upload], Subject | Unattacked] = {}
             for family in groups:
                 steps = steps_of(family, self.plan.model, round, better)
-                self._escalate(family, steps, judged, report)
+                own = self._photos(family, judged, controls, report) if family[0].file else judged
+                self._escalate(family, steps, own, report)
             report(Progress([], 0, self._images, time.perf_counter() - started))
 
     def _subjects(self, shard: Shard, report: Report) -> list[tuple[Item, Subject]]:
@@ -81,6 +88,23 @@ class Worker:
             Progress([o for s in judged if isinstance(s, Unattacked) for o in s.outcomes(texts)])
         )
         return [(item, s) for item, s in zip(shard, judged, strict=True) if isinstance(s, Subject)]
+
+    def _photos(
+        self, family: list[Attack], judged: Iterable[tuple[Item, Subject]],
+        controls: dict[tuple[int, Upload], Subject | Unattacked], report: Report,
+    ) -> Iterator[tuple[Item, Subject]]:  # fmt: skip
+        """Those that pass the control of a family of file attacks."""
+        texts, upload = list(map(str, family)), family[0].upload
+        assert upload is not None
+        for item, subject in judged:
+            if item.done.keys() >= set(texts):
+                continue
+            if (key := (item.sample.index, upload)) not in controls:
+                controls[key] = saved_again(item, subject, upload, self._access, self._service)
+            if isinstance(control := controls[key], Subject):
+                yield item, control
+            else:
+                report(Progress(control.outcomes(texts)))
 
     def _escalate(
         self,
@@ -105,7 +129,10 @@ class Worker:
 
         # A family that the round does not concern has no steps, and no images either.
         for step in steps:
-            run_attack(step.stage.attack, self._access, queue, note)
+            if (upload := step.attack.upload) is None:
+                run_attack(step.stage.attack, self._access, queue, note)
+            else:
+                run_on_files(step.stage.attack, upload, self._access, self._service, queue, note)
             queue.next_step()
         report(Progress(queue.take_outcomes()))
 

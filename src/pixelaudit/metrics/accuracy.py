@@ -11,6 +11,7 @@ import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints
 from pixelaudit.core.threat import Norm, ThreatModel, threat_model
+from pixelaudit.core.upload import Upload
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.store import AttackRecord, RunReader, queries
 
@@ -47,10 +48,13 @@ class Reach:
         return Rate(len(right), len(right) + len(wrong))
 
 
-def reaches(run: RunReader) -> dict[tuple[Target, Norm], Reach]:
-    """For each target and norm that an attack of the run works in, the untargeted ones first."""
+def reaches(run: RunReader, upload: Upload | None = None) -> dict[tuple[Target, Norm], Reach]:
+    """For each target and norm that an attack of the run works in, the untargeted ones first.
+
+    The attacks are those on this kind of file, or else those at the model's input.
+    """
     groups: dict[Target, list[AttackRecord]] = defaultdict(list, {None: []})
-    for attack in run.attacks:
+    for attack in (attack for attack in run.attacks if attack.upload == upload):
         groups[target_of(run, attack)].append(attack)
     return {
         (target, norm): _reach(run, target, own)
@@ -61,17 +65,18 @@ def reaches(run: RunReader) -> dict[tuple[Target, Norm], Reach]:
 
 
 def accuracy_curves(run: RunReader) -> dict[Target, dict[ThreatModel, Rate]]:
-    """For each norm, from its smallest limit up."""
+    """For each norm, from its smallest limit up. Files come before the model's input."""
     curves: dict[Target, dict[ThreatModel, Rate]] = {None: {}}
-    for (target, norm), reach in reaches(run).items():
-        curve = {threat_model(norm, limit): reach.accuracy(limit) for limit in reach.limits}
-        curves.setdefault(target, {}).update(curve)
+    for upload in (*run.uploads, None):
+        for (target, norm), reach in reaches(run, upload).items():
+            curve = {threat_model(norm, at, upload): reach.accuracy(at) for at in reach.limits}
+            curves.setdefault(target, {}).update(curve)
     return curves
 
 
 def is_among(threat: ThreatModel, searched: Iterable[ThreatModel]) -> bool:
     """An attack within a larger limit does not look for the examples of a smaller one."""
-    return not {threat, threat_model(threat.norm, None)}.isdisjoint(searched)
+    return not {threat, threat.within(None)}.isdisjoint(searched)
 
 
 def target_name(run: RunReader, target: Target) -> str:
@@ -108,13 +113,13 @@ def _limits(
     """Those that were asked for; after a search for the smallest, those that it found."""
     limits = {threat.limit for threat in threats if threat.limit is not None}
     found = sorted({size for size in smallest.tolist() if 0 < size < math.inf})
-    if threat_model(norm, None) not in threats:
+    if threats[0].within(None) not in threats:
         return sorted(limits)
     if norm == "pixels":
         return sorted(limits | {1, *map(int, found)})
     if norm == "linf":
         # Larger examples, such as a pixel attack's, would only stretch the curve.
-        largest = queries.largest_example(run, norm)
+        largest = queries.largest_example(run, norm, threats[0].upload)
         return sorted(limits | {1 / 255, *(size for size in found if size <= largest)})
     first, last = (bisect_left(_ROUND_LENGTHS, (found or [0.5])[end]) for end in (0, -1))
     return sorted(limits | set(_ROUND_LENGTHS[first : last + 1]))

@@ -28,7 +28,8 @@ class Shortcut:
 
 
 def find_shortcuts(run: RunReader) -> list[Shortcut]:
-    wins = queries.wins(run, [a for a in run.attacks if a.norm == "pixels"], math.inf)
+    attacks = [attack for attack in run.attacks if attack.norm == "pixels" and not attack.upload]
+    wins = queries.wins(run, attacks, math.inf)
     # Copies of one image are fooled by one pixel, and are no evidence.
     wins = list({win.digest: win for win in wins}.values())
     area = run.info.size[0] * run.info.size[1]

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pixelaudit.core.outcome import Status, StopReason
 from pixelaudit.core.text import counted
 from pixelaudit.core.threat import Norm, ThreatModel
+from pixelaudit.core.upload import Upload
 from pixelaudit.metrics.accuracy import accuracy_curves, target_name
 from pixelaudit.metrics.masking import masking_findings
 from pixelaudit.metrics.rates import Rate
@@ -20,6 +21,8 @@ _REASON_NOTES = {
     StopReason.LESS_CONFIDENT: "fooled {} with less than the confidence asked for.",
     StopReason.NO_GRADIENT: "is inconclusive on {}, where its gradient was zero or NaN.",
     StopReason.TOO_LARGE: "fooled {} only with perturbations past its limit. They count as errors.",
+    StopReason.OVERRULED: "is inconclusive on {}, where it fooled the model and never the judge. "
+    "Check that the model's weights and preprocessing are the service's.",
     StopReason.BUDGET: "ran out of queries on {}, so a smaller perturbation may exist.",
 }
 
@@ -47,6 +50,7 @@ class AttackSummary:
             "attack": self.attack.text,
             "norm": self.attack.norm,
             "eps": None if self.attack.norm == "pixels" else self.attack.threat_model.limit,
+            **_file_of(self.attack.threat_model),
             "evaluator": self.attack.evaluator,
             "query_budget": self.attack.queries,
             **self.statuses,
@@ -73,6 +77,7 @@ class Summary:
     targeted: dict[str, dict[ThreatModel, Rate]]
     inconclusive: int  # images on which some search could learn nothing
     shortcuts: list[Shortcut]
+    controls: dict[Upload, Rate]  # the photos that are still right when they are only saved again
 
     @property
     def is_partial(self) -> bool:
@@ -84,23 +89,24 @@ class Summary:
 
     @property
     def norms(self) -> list[Norm]:
-        return list(dict.fromkeys(threat.norm for threat in self.accuracy))
+        """Of the attacks at the model's input."""
+        return list(dict.fromkeys(threat.norm for threat in self.accuracy if not threat.upload))
 
     @property
     def headline(self) -> dict[ThreatModel, Rate]:
-        """For each norm, the first limit that did harm; the largest if none did."""
+        """For each kind of file and norm, the first limit that did harm; or else the largest."""
         chosen: dict[ThreatModel, Rate] = {}
-        for norm in self.norms:
-            rows = [(b, rate) for b, rate in self.accuracy.items() if b.norm == norm and rate.total]
-            harmful = [
-                row for row in rows if (row[1].value or 0) < (self.clean_accuracy.value or 0)
-            ]
+        for kind in dict.fromkeys(threat.within(None) for threat in self.accuracy):
+            rows = [(b, r) for b, r in self.accuracy.items() if b.within(None) == kind and r.total]
+            unharmed = self.controls[kind.upload] if kind.upload else self.clean_accuracy
+            harmful = [row for row in rows if (row[1].value or 0) < (unharmed.value or 0)]
             chosen.update(harmful[:1] or rows[-1:])
         return chosen
 
-    def curve(self, norm: Norm) -> dict[float, Rate]:
-        """Accuracy against the limit, in one norm."""
-        return {b.limit or 0: rate for b, rate in self.accuracy.items() if b.norm == norm}
+    def curve(self, norm: Norm, upload: Upload | None = None) -> dict[float, Rate]:
+        """Accuracy against the limit, in one norm: at the model's input, or in a kind of file."""
+        rows = self.accuracy.items()
+        return {b.limit or 0: rate for b, rate in rows if (b.norm, b.upload) == (norm, upload)}
 
     def as_dict(self) -> dict[str, Any]:
         info = asdict(self.info)
@@ -119,16 +125,31 @@ class Summary:
             "accuracy_by_eps": [
                 {"norm": threat.norm, "eps": threat.limit, **rate.as_dict()}
                 for threat, rate in self.accuracy.items()
-                if threat.norm != "pixels"
+                if threat.norm != "pixels" and not threat.upload
+            ],
+            "accuracy_by_file": [
+                {**_file_of(threat), "norm": threat.norm, "limit": threat.limit, **rate.as_dict()}
+                for threat, rate in self.accuracy.items()
+                if threat.upload
+            ],
+            "saved_again": [
+                {"file": upload.format, "quality": upload.quality, **rate.as_dict()}
+                for upload, rate in self.controls.items()
             ],
             "accuracy_by_target": [
-                {"target": target, "norm": threat.norm, "limit": threat.limit, **rate.as_dict()}
+                {"target": target, "norm": threat.norm, "limit": threat.limit}
+                | _file_of(threat)
+                | rate.as_dict()
                 for target, curve in self.targeted.items()
                 for threat, rate in curve.items()
             ],
             "attacks": [attack.as_dict() for attack in self.attacks],
             "notes": self.notes,
         }
+
+
+def _file_of(threat: ThreatModel) -> dict[str, Any]:
+    return {"file": threat.upload.format, "quality": threat.upload.quality} if threat.upload else {}
 
 
 def summarise(stored: RunReader) -> Summary:
@@ -155,7 +176,7 @@ def _summary(run: RunReader) -> Summary:
     inconclusive = len(queries.samples_with(run, Status.INCONCLUSIVE))
     return Summary(
         run.info, images, errors, clean, curves[None], attacks, notes, targeted, inconclusive,
-        find_shortcuts(run),
+        find_shortcuts(run), {u: Rate(*queries.control_counts(run, u)) for u in run.uploads},
     )  # fmt: skip
 
 

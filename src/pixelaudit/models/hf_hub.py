@@ -39,6 +39,8 @@ def load(text: str, wanted: Wanted) -> Loaded:
     framing = Framing(own.size, channels, resizer=own.resize)
     if wanted.framing.size:
         framing = replace(wanted.framing, channels=channels)
+    if wanted.resize is not None and (resample := getattr(processor, "resample", None)) is not None:
+        framing = replace(framing, interpolation=Image.Resampling(int(resample)).name.lower())
     names = [str(label) for _, label in sorted(module.config.id2label.items())]
     has_names = len(names) > 1 and names[0] != "LABEL_0"
     return Loaded(

@@ -4,10 +4,12 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.framing import Interpolation
 from pixelaudit.models.code import file_digests
 from pixelaudit.models.model import Model
 from pixelaudit.models.request import Layout, Loaded, Wanted
@@ -20,6 +22,8 @@ def load_model(
     source: Any,
     *,
     size: int | str | tuple[int, int] | None = None,
+    resize: int | str | tuple[int, int] | None = None,
+    interpolation: str | Enum | None = None,
     channels: int | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
@@ -47,10 +51,16 @@ def load_model(
     among several outputs, and `output` is their kind: "labels" for a model that gives only its
     answer. `classes` is their names in order, or their number. `trust` lets a model's file run
     code. The last four options are for a URL.
+
+    An image is resized straight to `size`, unless the model has a way of its own. With `resize`,
+    its shorter side is brought to that length, and its centre is cropped to `size`, as by
+    torchvision's `Resize` and `CenterCrop`. `interpolation` is bilinear, or the model's own.
     """
+    kernel = interpolation.value if isinstance(interpolation, Enum) else interpolation
     wanted = Wanted(
         size, channels, mean, std, scale, bgr, preset, layout, weights, classes, output,
-        output_name, device, trust, timeout, retries, rate_limit, max_batch,
+        output_name, device, trust, timeout, retries, rate_limit, max_batch, resize,
+        cast(Interpolation | None, kernel),
     )  # fmt: skip
     return _load(source, wanted, are_options_shared=False)
 
@@ -89,6 +99,7 @@ def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
         weights = os.fspath(wanted.weights) if wanted.weights else None
         model = replace(
             model,
+            framing=wanted.with_geometry(model.framing, name),
             classes=wanted.classes_for(loaded.classes),
             output=wanted.output,
             output_name=None if wanted.output_name is None else str(wanted.output_name),
@@ -97,6 +108,8 @@ def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
         )
         options |= {
             "size": wanted.framing.size,
+            "resize": model.framing.resize,
+            "interpolation": wanted.interpolation,
             "channels": wanted.channels,
             "output": wanted.output,
             "layout": wanted.layout,

@@ -108,6 +108,11 @@ class Model:
         """Without its defence."""
         return replace(self, defence=None)
 
+    @property
+    def for_inputs(self) -> "Model":
+        """For images that it has framed before, and must not resize a second time."""
+        return replace(self, framing=self.framing.for_inputs)
+
     def as_logits(self, raw: Floats) -> Floats:
         return logits_of(raw, self.output or "logits")
 

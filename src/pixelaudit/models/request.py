@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal
 
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, require_choice, require_whole
-from pixelaudit.core.framing import Framing, parse_size
+from pixelaudit.core.framing import Framing, Interpolation, parse_resize, parse_size
 from pixelaudit.models.preprocessing import preset
 from pixelaudit.models.scores import OutputKind
 
@@ -38,6 +38,8 @@ class Wanted:
     retries: int = 8
     rate_limit: float | None = None  # requests a second
     max_batch: int = 32
+    resize: int | str | tuple[int, int] | None = None
+    interpolation: Interpolation | None = None
 
     def __post_init__(self) -> None:
         if self.channels not in (None, 1, 3):
@@ -46,6 +48,10 @@ class Wanted:
             require_choice("output", self.output, OutputKind)
         if self.layout is not None:
             require_choice("layout", self.layout, Layout)
+        if self.resize is not None:
+            parse_resize(self.resize)
+        if self.interpolation is not None:
+            require_choice("interpolation", self.interpolation, Interpolation)
         if isinstance(self.classes, Integral):
             require_whole("classes", self.classes, least=2)
         require_whole("retries", self.retries, least=0)
@@ -56,6 +62,26 @@ class Wanted:
     @property
     def framing(self) -> Framing:
         return Framing(None if self.size is None else parse_size(self.size), self.channels)
+
+    def with_geometry(self, own: Framing, name: str) -> Framing:
+        """A model's framing, with the `resize` and `interpolation` that were given."""
+        framing = replace(own, interpolation=self.interpolation or own.interpolation)
+        if self.resize is None:
+            if self.interpolation and own.resizer:
+                raise InputError(
+                    f"{name} does its own resizing: with interpolation, give resize too"
+                )
+            return framing
+        resize = parse_resize(self.resize)
+        if own.size is None:
+            raise InputError("resize comes before a centre crop: give the crop's size with --size")
+        least = (resize, resize) if isinstance(resize, int) else resize
+        if least[0] < own.size[0] or least[1] < own.size[1]:
+            raise InputError(
+                "resize {} is smaller than the {}x{} crop that follows it: resize is the larger "
+                "of the two, as in --resize 256 --size 224".format(self.resize, *own.size)
+            )
+        return replace(framing, resize=resize, resizer=None, always_resizes=True)
 
     def classes_for(self, own: Classes | None) -> Classes | None:
         """A count leaves a model the names that it has."""
@@ -78,7 +104,8 @@ class Wanted:
     def describes_model(self) -> bool:
         """Whether it says anything of the model's input, weights or output."""
         stated = self.size, self.channels, self.layout, self.weights, self.classes, self.output
-        return bool(self.preprocessing) or any(stated) or self.output_name is not None
+        is_resized = self.resize is not None or self.interpolation is not None
+        return bool(self.preprocessing) or any(stated) or is_resized or self.output_name is not None
 
 
 @dataclass(frozen=True)

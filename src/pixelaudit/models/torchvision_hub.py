@@ -1,6 +1,7 @@
 """`torchvision:NAME` or `torchvision:NAME.WEIGHTS`, with its own preprocessing and class names."""
 
 import re
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -69,4 +70,8 @@ def load(text: str, wanted: Wanted) -> Loaded:
     framing = Framing(
         wanted.framing.size or (side, side), 3, resizer=None if wanted.framing.size else resize
     )
+    if wanted.resize is not None:
+        framing = replace(framing, interpolation=steps.interpolation.value)
+    elif wanted.interpolation is not None and framing.resizer:
+        framing = Framing((side, side), 3, resize=steps.resize_size[0])
     return Loaded(module, framing, {"mean": steps.mean, "std": steps.std}, published_classes(names))

@@ -1,15 +1,17 @@
 """Settles, before any attack starts, how attacks reach a model. Its graph is captured once."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import torch
 
 from pixelaudit.core.arrays import Pixels, images_within
 from pixelaudit.core.errors import InputError, require_choice, require_whole
+from pixelaudit.core.filter import Filter
 from pixelaudit.core.threat import L0
 from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
@@ -122,6 +124,18 @@ class Access:
     def is_white_box(self) -> bool:
         return self._backend is not None
 
+    def behind(self, stage: Filter, judge: Judge) -> "Access":
+        """For searches whose images pass through `stage` first, and which `judge` confirms."""
+        access = copy.copy(self)
+        access._scores = self._scores.behind(stage)
+        access._black_box_scores = self._black_box_scores.behind(stage)
+        access.unsaturated = self.unsaturated and self.unsaturated.behind(stage)
+        rough = self.gradients.rough
+        access.gradients = replace(self.gradients, rough=rough and rough.behind(stage))
+        access.scorer = FilteredScorer(self.scorer, stage)
+        access._sparse_judge = access._batched_judge = judge
+        return access
+
     def evaluating(self) -> AbstractContextManager[None]:
         return nullcontext() if self._backend is None else self._backend.evaluating()
 
@@ -176,7 +190,7 @@ class Access:
         is_forced = self._options.evaluator == "cone"
         if twin is not None:
             try:
-                are_single = [attack.edits_one_pixel for attack in attacks]
+                are_single = [attack.edits_one_pixel and not attack.file for attack in attacks]
                 wants_pairs = not all(are_single) or self.model.defence is not None
                 scoring = twin.edit_scoring(any(are_single), wants_pairs, is_forced)
                 scorer, reason, self.evaluator = scoring.scorer, scoring.reason, scoring.name

@@ -45,6 +45,7 @@ class Claims:
         self._rank = torch.full_like(self.has_failed, math.inf, dtype=torch.float64)
         self._unasked = torch.zeros_like(self.has_failed, dtype=torch.long)
         self._best = self._spare = batch.images[:0]
+        self._near_misses: dict[int, tuple[float, Tensor]] = {}  # by row, with their margins
 
     def start(self, rows: Tensor) -> None:
         self.has_failed[rows] = self.is_complete[rows] = False
@@ -108,11 +109,24 @@ class Claims:
             # A claim that the model rejects must not bar those that come after it.
             self._rank[first[~self.confirm(first, self._best[first])]] = math.inf
 
+    def keep_near_misses(self, margins: Tensor, render: Render) -> None:
+        """A judge other than the model may be fooled where the model is not."""
+        if not self._judge.may_overrule:
+            return
+        closest, columns = margins.where(margins >= 0, math.inf).min(1)
+        for row, margin in enumerate(closest.tolist()):
+            if margin < self._near_misses.get(row, (math.inf,))[0]:
+                self._near_misses[row] = margin, render(columns.new_tensor([row]), columns[[row]])
+
     def settle(self, rows: Tensor) -> None:
         """Confirms the best claims of searches that have ended."""
         for needed, images in enumerate((self._best, self._spare) if len(self._best) else (), 1):
             if len(due := rows[self._unasked[rows] >= needed]):
                 self.confirm(due, images[due])
+        for row in self._near_misses.keys() & rows.tolist() if self._near_misses else ():
+            _, image = self._near_misses.pop(row)
+            if not self._searches[row].examples and not self._searches[row].failure:
+                self.confirm(rows.new_tensor([row]), image)
 
     def confirm(self, rows: Tensor, images: Tensor) -> Tensor:
         """Which of these 8-bit images are examples. A search keeps its latest, or its smallest."""

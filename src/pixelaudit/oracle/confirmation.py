@@ -30,6 +30,11 @@ class Judge:
     batch_size: int = 1
     together: Callable[[Pixels], Floats] | None = None
 
+    @property
+    def may_overrule(self) -> bool:
+        """Whether it may take for a success what the model's own scores do not."""
+        return False
+
     def logits(self, images: Sequence[Pixels]) -> list[Floats]:
         if self.model.is_random:
             return [_usual(np.stack([self._alone(i) for _ in range(_DRAWS)])) for i in images]

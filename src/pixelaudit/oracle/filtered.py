@@ -52,7 +52,7 @@ class FilteredScorer:
         """Filters the bases that have changed, and returns the logits of those in `slots`."""
         if self._bases.shape != bases.shape:
             with torch.inference_mode(False):  # later attacks may write to them outside that mode
-                self._bases, self._filtered, self._logits = bases.clone(), bases.clone(), {}
+                self._bases, self._filtered, self._logits = bases.clone(), self._filter(bases), {}
         is_changed = (bases[slots] != self._bases[slots]).flatten(1).any(1)
         is_unknown = is_changed.new_tensor([slot not in self._logits for slot in slots.tolist()])
         if len(new := slots[is_changed | is_unknown]):

@@ -1,9 +1,9 @@
 """The forms in which a model can be run on whole images, with gradients or without."""
 
+import copy
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pixelaudit.core.backoff import Backoff, users_code
 from pixelaudit.core.filter import Filter
+from pixelaudit.defences.filters import Chain
 from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
 from pixelaudit.models.scores import OutputKind, to_logits
@@ -36,6 +37,11 @@ class Form:
 
     def __call__(self, images: Tensor) -> Tensor:
         return torch.cat(self.backoff.map(lambda part: self.once(images[part]), len(images)))
+
+    def behind(self, stage: Filter) -> "Form":
+        form = copy.copy(self)
+        form.defence = stage if self.defence is None else Chain([stage, self.defence])
+        return form
 
     def once(self, images: Tensor) -> Tensor:
         images = images if self.defence is None else _filtered(images, self.defence)
@@ -106,15 +112,22 @@ def as_logits(raw: Tensor, kind: OutputKind) -> Tensor:
     return to_logits(raw.to(torch.promote_types(raw.dtype, torch.float32)), kind)
 
 
-def _filtered(images: Tensor, defence: Filter) -> Tensor:
-    """The real filter on the way in, and its approximation on the way back (BPDA)."""
+def _filtered(images: Tensor, stage: Filter) -> Tensor:
+    return _BPDA.apply(images, stage) if images.is_floating_point() else _on_arrays(stage, images)
 
-    def on_arrays(step: Callable[[Any], Any], values: Tensor) -> Tensor:
-        return torch.from_numpy(step(values.contiguous().numpy(force=True))).to(values.device)
 
-    if not images.is_floating_point():
-        return on_arrays(defence, images)
-    filtered = on_arrays(defence, images.round().byte()) + (images - images.detach())
-    if filtered.requires_grad and (backward := defence.backward):
-        filtered.register_hook(partial(on_arrays, backward))  # type: ignore[no-untyped-call]
-    return filtered
+class _BPDA(torch.autograd.Function):
+    """The real filter on the way in, and its approximation on the way back."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, stage: Filter) -> Tensor:
+        ctx.transposed = stage.backward
+        return _on_arrays(stage, images.round().clamp_(0, 255).byte()).to(images.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor, None]:
+        return slopes if ctx.transposed is None else _on_arrays(ctx.transposed, slopes), None
+
+
+def _on_arrays(step: Callable[[Any], Any], values: Tensor) -> Tensor:
+    return torch.from_numpy(step(values.contiguous().numpy(force=True))).to(values.device)

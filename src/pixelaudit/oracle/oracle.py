@@ -391,6 +391,7 @@ class Oracle:
             are_candidates = are_candidates & (sizes() <= self.batch.threat_model.radius)
         claimed = margins.where(are_candidates, math.inf)
         self._tally.closest = self._tally.closest.minimum(claimed.amin(1))
+        self._claims.keep_near_misses(claimed, render)
         if self._attack.stops_at_success:
             self._claims.confirm_first(logits, claimed, render)
             self.active = self.active & ~self._claims.is_complete

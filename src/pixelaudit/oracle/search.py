@@ -45,6 +45,7 @@ class Search:
     gradients: int = 0
     saw_nan: bool = False
     was_too_large: bool = False  # a candidate fooled the model, outside the threat model
+    was_overruled: bool = False  # a file fooled the model, and not the user's judge
     has_responded: bool = False  # a gradient was not zero, or a score moved
     ties: int = 0  # queries that gave the same margin as the one before
     are_scores_coarse: bool = False

@@ -37,7 +37,7 @@ def write_report(
         words=wording,
         plots=[(p.title, p.caption, as_svg(p.figure)) for p in plots_of(run, summary).values()],
         sections=sections,
-        cards=list(cards_of(run)),
+        cards=cards_of(run),
         examples=queries.count_examples(run),
         errors=run.errors(_LISTED_ERRORS),
         command=repeating(run),

@@ -12,9 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.files import slug
 from pixelaudit.core.outcome import StopReason
 from pixelaudit.core.text import counted
 from pixelaudit.core.threat import NORM_NAMES, Norm, ThreatModel
+from pixelaudit.core.upload import Upload
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.metrics.summary import AttackSummary, Summary
 from pixelaudit.report.figures import COLOURS, draw_pairs, new_figure, short, styled
@@ -37,8 +39,9 @@ class Plot(NamedTuple):
 @styled()
 def plots_of(run: RunReader, summary: Summary) -> dict[str, Plot]:
     """Those that the run has something to show in."""
+    kinds = dict.fromkeys(threat.within(None) for threat in summary.accuracy)
     makers: dict[str, Callable[[], Plot | None]] = {
-        **{f"accuracy-{norm}": partial(_accuracy, summary, norm) for norm in summary.norms},
+        **{_plot_name(kind): partial(_accuracy, summary, kind.norm, kind.upload) for kind in kinds},
         "queries": partial(_queries, run, summary),
     }
     if threat := next(iter(summary.headline), None):
@@ -48,12 +51,16 @@ def plots_of(run: RunReader, summary: Summary) -> dict[str, Plot]:
     return {name: plot for name, make in makers.items() if (plot := make())}
 
 
-def _accuracy(summary: Summary, norm: Norm) -> Plot | None:
-    curve = {limit: rate for limit, rate in summary.curve(norm).items() if rate.total}
+def _plot_name(kind: ThreatModel) -> str:
+    return slug(f"accuracy {kind.norm} {kind.upload or ''}").lower()
+
+
+def _accuracy(summary: Summary, norm: Norm, upload: Upload | None) -> Plot | None:
+    curve = {limit: rate for limit, rate in summary.curve(norm, upload).items() if rate.total}
     if not curve:
         return None
     limits = np.array([0, *curve]) * (255 if norm == "linf" else 1)
-    rates = [summary.clean_accuracy, *curve.values()]
+    rates = [summary.controls[upload] if upload else summary.clean_accuracy, *curve.values()]
     figure, axes = new_figure()
     axes.fill_between(limits, *np.transpose([rate.interval for rate in rates]), alpha=0.2, lw=0)
     marker = "o" if len(rates) <= _MOST_MARKERS else ""
@@ -62,9 +69,9 @@ def _accuracy(summary: Summary, norm: Norm) -> Plot | None:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=norm != "l2"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y")
-    return Plot(
-        f"Accuracy against {NORM_NAMES.get(norm, norm)}", "The band is the 95% interval.", figure
-    )
+    title = f"Accuracy against {NORM_NAMES.get(norm, norm)}"
+    title += f" in a {upload} file" if upload else ""
+    return Plot(title, "The band is the 95% interval.", figure)
 
 
 def _queries(run: RunReader, summary: Summary) -> Plot | None:

@@ -12,7 +12,7 @@ def repeating(run: RunReader) -> str:
     info, attacks = run.info, [attack.text for attack in run.attacks]
     choices = {name: info.arguments.get(name, "auto") for name in ("evaluator", "precision")}
     options = {"seed": info.seed, **{k: v for k, v in choices.items() if v != "auto"}}
-    optional = "limit", "bits", "window", "allow_chance"
+    optional = "limit", "bits", "window", "allow_chance", "judge"
     options |= {name: info.arguments.get(name) for name in optional}
     options = {name: value for name, value in options.items() if _is_given(value)}
     if "bits" in options:
@@ -27,6 +27,8 @@ def repeating(run: RunReader) -> str:
     words += [word for attack in attacks for word in ("-a", attack)]
     words += [word for text in model.pop("defence", []) for word in ("--defence", text)]
     model["size"] = "x".join(map(str, model.get("size") or ())) or None
+    if isinstance(model.get("resize"), list):
+        model["resize"] = "x".join(map(str, model["resize"]))
     names = model["classes"] if isinstance(model.get("classes"), list) else []  # or their number
     if len(names) > _MOST_NAMES or any("," in name for name in names):
         model["classes"] = "YOUR-CLASSES.txt"

@@ -17,8 +17,9 @@ _MOST_ROWS, _MOST_ALERTS = 8, 5
 
 
 def accuracy_rows(summary: Summary, is_thinned: bool = True) -> list[tuple[str, Rate]]:
-    """Clean accuracy, then each threat model's, and last those of targeted attacks."""
+    """Clean accuracy and the controls, then each threat model's, and last the targeted ones."""
     rows = [("none", summary.clean_accuracy)]
+    rows += [(f"none, saved again as {upload}", rate) for upload, rate in summary.controls.items()]
     for target, curve in [(None, summary.accuracy), *summary.targeted.items()]:
         threats = _thinned(list(curve)) if is_thinned else curve
         rows += [(change_in_words(threat, target), curve[threat]) for threat in threats]
@@ -28,7 +29,7 @@ def accuracy_rows(summary: Summary, is_thinned: bool = True) -> list[tuple[str, 
 def _thinned(curves: list[ThreatModel]) -> list[ThreatModel]:
     """A long curve keeps both of its ends."""
     kept = []
-    for _, group in groupby(curves, key=lambda threat: threat.norm):
+    for _, group in groupby(curves, key=lambda threat: threat.within(None)):
         threats = list(group)
         last = len(threats) - 1
         steps = {round(step * last / (_MOST_ROWS - 1)) for step in range(_MOST_ROWS)}
@@ -55,6 +56,13 @@ def alerts(summary: Summary) -> Iterator[str]:
 
 
 def cautions(summary: Summary) -> Iterator[str]:
+    if summary.controls:
+        judge = summary.info.identity.get("judge")
+        yield (
+            "A file's budget holds on the full-size photo, before compression. It counts only if "
+            f"its own bytes fool {f'the judge {judge}' if judge else 'the model'}, and the clean "
+            "photo saved in the same way does not. Rows without a file are at the network's input."
+        )
     if summary.targeted:
         yield (
             "A targeted row counts only the images of other classes than its target, and says "
@@ -72,10 +80,12 @@ def answer(summary: Summary) -> Iterator[tuple[str, str, str]]:
         yield "It gets ", f"{clean.value:.1%}", f" of {counted(clean.total, 'image')} right."
     for threat, rate in summary.headline.items():
         change = {
-            "pixels": f"{threat} changed",
+            "pixels": f"{threat.budget} changed",
             "linf": f"no value moved by over {255 * (threat.limit or 0):.0f} of 255 levels",
-            "l2": f"a perturbation within {threat}",
+            "l2": f"a perturbation within {threat.budget}",
         }[threat.norm]
+        if summary.controls:
+            change += f" in an uploaded {threat.upload}" if threat.upload else " at its input"
         if has_labels:
             yield f"With {change}, it gets at most ", f"{rate.value:.1%}", "."
         else:
@@ -97,8 +107,9 @@ def searches(summary: Summary) -> Iterator[str]:
         aim = "" if attack.target is None else f" and target ({attack.target})"
         limit = f"up to {attack.queries:,} {unit} for each image{aim}"
         smallest = "the fewest pixels" if attack.norm == "pixels" else "the smallest perturbation"
-        threat = smallest if attack.threat_model.limit is None else str(attack.threat_model)
-        kinds[attack.text.split(":")[0], limit].append(threat)
+        threat = smallest if attack.threat_model.limit is None else attack.threat_model.budget
+        place = f" on {attack.upload} files" if attack.upload else ""
+        kinds[attack.text.split(":")[0] + place, limit].append(threat)
     for (name, limit), threats in kinds.items():
         yield f"{name}, for {', '.join(dict.fromkeys(threats))}: {limit}."
 
@@ -132,6 +143,7 @@ def model_in_words(info: RunInfo) -> str:
     settings, (height, width, channels) = info.model_settings, info.size
     colours = "grey" if channels == 1 else "BGR" if settings.get("bgr") else "RGB"
     steps = [f"{height}x{width} {colours}"]
+    steps += filter(None, [info.geometry])
     if "mean" in settings:
         mean, std = (",".join(f"{v:.6g}" for v in settings[key]) for key in ("mean", "std"))
         steps.append(f"scaled to 0..{settings['scale']:g}")

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Mapping
 from pathlib import Path
 
-_PNG_END = b"IEND\xaeB`\x82"
+_ENDS = {".png": b"IEND\xaeB`\x82", ".jpg": b"\xff\xd9"}
 _NAMED_PICTURES = """
 SELECT path FROM examples UNION SELECT clean_path FROM examples UNION SELECT path FROM pictures
 """
@@ -48,10 +48,11 @@ def renumber(db: sqlite3.Connection, places: Mapping[int, int]) -> None:
         db.execute(f"UPDATE {table} SET {column} = -1 - {column} WHERE {column} < 0")
 
 
-def _is_whole(png: Path) -> bool:
+def _is_whole(picture: Path) -> bool:
+    end = _ENDS.get(picture.suffix, b"")
     try:
-        with png.open("rb") as file:
-            file.seek(-len(_PNG_END), os.SEEK_END)
-            return file.read() == _PNG_END
+        with picture.open("rb") as file:
+            file.seek(-len(end), os.SEEK_END)
+            return file.read() == end
     except OSError:
         return False

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pixelaudit.core.outcome import Status, StopReason
 from pixelaudit.core.threat import Norm, ThreatModel
+from pixelaudit.core.upload import Upload
 from pixelaudit.store.reader import RunReader
 from pixelaudit.store.schema import AttackRecord
 
@@ -36,6 +37,7 @@ _COLUMNS = {
     "margin": ("o.margin", "float64"),
     "reason": ("o.reason", "string"),
     "path": ("e.path", "string"),
+    "file": ("json_extract(a.threat_model, '$.file.format')", "string"),
     "reached": (
         "(SELECT json_group_array(prediction) FROM examples WHERE (attack, sample) = (a.id, s.id))",
         "object",
@@ -65,6 +67,16 @@ def clean_counts(run: RunReader) -> tuple[int, int, int]:
         "SELECT count(*), count(prediction), total(prediction = label) FROM samples"
     )
     return images, answered, int(right)
+
+
+def control_counts(run: RunReader, upload: Upload) -> tuple[int, int]:
+    """The photos that are right, also once they are saved again; and all that were answered."""
+    [(right, answered)] = run.rows(f"""
+    SELECT total(is_right), count(*) FROM (
+        SELECT min(status != 'already_wrong') AS is_right FROM outcomes
+        WHERE {_on(run, upload)} AND status != 'error' GROUP BY sample
+    )""")
+    return int(right), answered
 
 
 def samples_with(run: RunReader, status: Status) -> list[int]:
@@ -107,9 +119,10 @@ def example_norms(run: RunReader, attack: AttackRecord, norm: Norm) -> list[floa
     return [size for (size,) in run.rows(query) if size is not None]
 
 
-def largest_example(run: RunReader, norm: Norm) -> float:
+def largest_example(run: RunReader, norm: Norm, upload: Upload | None) -> float:
     """Among those of the attacks in that norm."""
-    [(largest,)] = run.rows(f"SELECT max({norm}) FROM examples WHERE {_in_norm(run, norm)}")
+    own = _in_norm(run, norm, upload)
+    [(largest,)] = run.rows(f"SELECT max({norm}) FROM examples WHERE {own}")
     return largest or 0
 
 
@@ -122,7 +135,7 @@ def target_class(run: RunReader, attack: AttackRecord) -> int | None:
 def fooled_samples(
     run: RunReader, attacks: Iterable[AttackRecord], within: ThreatModel
 ) -> set[int]:
-    query = f"SELECT sample FROM examples WHERE {_of(run, attacks)} AND {within.norm} <= ?"
+    query = f"SELECT sample FROM examples WHERE {_of(run, attacks)} AND {_within(run, within)}"
     return {sample for (sample,) in run.rows(query, within.limit or math.inf)}
 
 
@@ -131,8 +144,9 @@ def smallest_examples(
 ) -> list[tuple[int, float, float]]:
     """Each image, with its smallest example in the attacks' norm and the largest limit searched.
 
-    It is 0 for an image that is wrong when clean, and infinite without an example. Only images
-    that have had all of the attacks are here: in a partial run, the fooled ones finish first.
+    It is 0 for an image that is wrong when clean, or when only saved again, and infinite without an
+    example. Only images that have had all of the attacks are here: in a partial run, the fooled
+    ones finish first.
     """
     own = _of(run, attacks)
     on_target = f"(sample, prediction) IN (SELECT sample, target FROM outcomes WHERE {own})"
@@ -140,14 +154,15 @@ def smallest_examples(
     # A success within one budget says nothing of a smaller one.
     fixed = _of(run, (attack for attack in attacks if attack.threat_model.limit))
     query = f"""
-    SELECT s.id, CASE WHEN s.prediction != s.label THEN 0 ELSE coalesce(smallest, 9e999) END, reach
+    SELECT s.id, CASE WHEN is_wrong THEN 0 ELSE coalesce(smallest, 9e999) END, reach
     FROM samples s JOIN (
-        SELECT sample, max(CASE WHEN NOT {_IS_DECIDED} OR (status = 'fooled' AND {fixed}) THEN 0
+        SELECT sample, max(status = 'already_wrong') AS is_wrong,
+            max(CASE WHEN NOT {_IS_DECIDED} OR (status = 'fooled' AND {fixed}) THEN 0
             {" ".join(f"WHEN {_of(run, [attack])} THEN ?" for attack in attacks)} END) AS reach
         FROM outcomes WHERE {own} GROUP BY sample HAVING count(*) = {len(attacks)}
     ) o ON o.sample = s.id LEFT JOIN (
         SELECT sample, min({attacks[0].norm}) AS smallest FROM examples
-        WHERE {"1" if target is None else on_target} GROUP BY 1
+        WHERE {_on(run, attacks[0].upload)} AND {"1" if target is None else on_target} GROUP BY 1
     ) e ON e.sample = s.id WHERE s.label IS NOT ?
     """
     return list(run.rows(query, *limits, target if isinstance(target, int) else -1))
@@ -156,9 +171,10 @@ def smallest_examples(
 def fooled_by_class(run: RunReader, within: ThreatModel) -> list[tuple[int, int, int]]:
     """Each class, with how many of its right images were fooled, and how many were searched."""
     query = f"""
-    SELECT label, sum(id IN (SELECT sample FROM examples WHERE {within.norm} <= ?)), count(*)
+    SELECT label, sum(id IN (SELECT sample FROM examples WHERE {_within(run, within)})), count(*)
     FROM samples WHERE prediction = label AND id IN (
-        SELECT sample FROM outcomes WHERE {_in_norm(run, within.norm)} AND {_IS_DECIDED}
+        SELECT sample FROM outcomes WHERE {_in_norm(run, within.norm, within.upload)}
+            AND {_IS_DECIDED} AND status != 'already_wrong'
     ) GROUP BY label
     """
     return list(run.rows(query, within.limit))
@@ -168,7 +184,7 @@ def class_pairs(run: RunReader, within: ThreatModel) -> Counter[tuple[int, int]]
     """How many images of each class were taken for each other."""
     query = f"""
     SELECT label, e.prediction, count(DISTINCT sample) FROM examples e JOIN samples ON id = sample
-    WHERE {within.norm} <= ? GROUP BY 1, 2
+    WHERE {_within(run, within)} GROUP BY 1, 2
     """
     return Counter({(label, other): n for label, other, n in run.rows(query, within.limit)})
 
@@ -179,15 +195,17 @@ def sparsest_examples(run: RunReader) -> list[tuple[str, str, int]]:
     return list(run.rows(f"{query} GROUP BY sample"))
 
 
-def examples_in_turns(run: RunReader, limit: int) -> list[tuple[str, int, int]]:
+def examples_in_turns(
+    run: RunReader, attacks: Iterable[AttackRecord], limit: int
+) -> list[tuple[str, int, int]]:
     """Attack, image and rank. Attacks take turns, and classes within each; none comes twice."""
-    query = """
+    query = f"""
     SELECT text, sample, rank FROM (
         SELECT *, row_number() OVER (PARTITION BY attack ORDER BY in_class, label) AS turn FROM (
             SELECT attack, sample, rank, label,
                 row_number() OVER (PARTITION BY attack, label ORDER BY rank, sample) AS in_class
             FROM examples JOIN outcomes USING (attack, sample) JOIN samples s ON s.id = sample
-            WHERE reason NOT IN (?2, ?3)
+            WHERE {_of(run, attacks)} AND reason NOT IN (?2, ?3)
         ) WHERE in_class <= ?1
     ) JOIN attacks a ON a.id = attack ORDER BY turn, attack LIMIT ?1
     """
@@ -260,5 +278,15 @@ def _of(run: RunReader, attacks: Iterable[AttackRecord]) -> str:
     return f"attack IN ({', '.join(str(run.attacks.index(attack) + 1) for attack in attacks)})"
 
 
-def _in_norm(run: RunReader, norm: Norm) -> str:
-    return _of(run, (attack for attack in run.attacks if attack.norm == norm))
+def _on(run: RunReader, upload: Upload | None) -> str:
+    """Examples at the model's input, and in each kind of file, say nothing of one another."""
+    return _of(run, (attack for attack in run.attacks if attack.upload == upload))
+
+
+def _in_norm(run: RunReader, norm: Norm, upload: Upload | None = None) -> str:
+    return _of(run, (a for a in run.attacks if (a.norm, a.upload) == (norm, upload)))
+
+
+def _within(run: RunReader, threat: ThreatModel) -> str:
+    """It takes the limit as a parameter."""
+    return f"{_on(run, threat.upload)} AND {threat.norm} <= ?"

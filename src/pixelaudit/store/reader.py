@@ -16,8 +16,9 @@ from pixelaudit.core.files import DATABASE, write_json
 from pixelaudit.core.outcome import Example, Outcome, Sample, Status
 from pixelaudit.core.png import read_png
 from pixelaudit.core.threat import Norms
+from pixelaudit.core.upload import Upload, decode
 from pixelaudit.store.migrations import migrated_copy
-from pixelaudit.store.schema import FORMAT_VERSION, AttackRecord, ExampleRecord, RunInfo
+from pixelaudit.store.schema import FORMAT_VERSION, PHOTOS, AttackRecord, ExampleRecord, RunInfo
 
 Revived = TypeVar("Revived")
 
@@ -33,6 +34,7 @@ _EXAMPLES = """
 SELECT sample, label, digest, e.prediction, e.confidence, path, clean_path
 FROM examples e JOIN samples s ON s.id = sample JOIN attacks a ON a.id = attack
 """
+_IS_INPUT = f"clean_path NOT LIKE '{PHOTOS}/%'"
 
 
 class RunReader:
@@ -63,6 +65,11 @@ class RunReader:
         rows = list(self.rows("SELECT * FROM attacks"))
         with self._parsing():
             self.attacks = [AttackRecord.from_row(*row[1:]) for row in rows]
+
+    @property
+    def uploads(self) -> list[Upload]:
+        """The kinds of file that its attacks make."""
+        return list(dict.fromkeys(attack.upload for attack in self.attacks if attack.upload))
 
     @contextmanager
     def _parsing(self) -> Iterator[None]:
@@ -134,7 +141,8 @@ class RunReader:
         return [ExampleRecord(*row) for row in self.rows(query, attack, every_target)]
 
     def most_confident_examples(self, limit: int) -> list[ExampleRecord]:
-        rows = self.rows(f"{_EXAMPLES} ORDER BY e.confidence DESC LIMIT ?", limit)
+        """Of those at the model's input."""
+        rows = self.rows(f"{_EXAMPLES} WHERE {_IS_INPUT} ORDER BY e.confidence DESC LIMIT ?", limit)
         return [ExampleRecord(*row) for row in rows]
 
     def kept_pictures(self) -> dict[int, str]:
@@ -142,7 +150,8 @@ class RunReader:
         return dict(self.rows("SELECT * FROM pictures"))
 
     def some_clean_images(self, limit: int) -> list[Pixels]:
-        query = "SELECT path FROM pictures UNION SELECT clean_path FROM examples LIMIT ?"
+        behind_examples = f"SELECT clean_path FROM examples WHERE {_IS_INPUT}"
+        query = f"SELECT path FROM pictures UNION {behind_examples} LIMIT ?"
         return [self.picture(path) for (path,) in list(self.rows(query, limit))]
 
     def count_outcomes(self, status: Status) -> int:
@@ -197,6 +206,11 @@ class RunReader:
             raise InputError(f"{self.folder / path} is not the {size} picture that the run wrote")
         return pixels
 
+    def photo(self, path: str) -> Pixels:
+        """A file example, or the clean photo behind it."""
+        with as_input_error(f"cannot read {self.folder / path}", Exception):
+            return decode(self.file(path).read_bytes())
+
     def picture_if_whole(self, path: str) -> Pixels | None:
         try:
             return self.picture(path)
@@ -205,8 +219,13 @@ class RunReader:
 
     def _example(self, prediction: int, confidence: float, *rest: Any) -> Example:
         *norms, path, clean_path, details = rest
-        pictures = self.picture(path), self.picture(clean_path)
-        return Example(prediction, confidence, Norms(*norms), *pictures, path, json.loads(details))
+        is_file = clean_path.startswith(PHOTOS)
+        image, clean = map(self.photo if is_file else self.picture, (path, clean_path))
+        if (image.shape, image.dtype) != (clean.shape, clean.dtype):
+            raise InputError(f"{self.folder / path} is not the file that the run wrote")
+        file = self.file(path).read_bytes() if is_file else None
+        size = Norms(*norms)
+        return Example(prediction, confidence, size, image, clean, path, json.loads(details), file)
 
 
 def _sample(*row: Any) -> Sample:

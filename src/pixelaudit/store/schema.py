@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from pixelaudit.core.threat import Norm, ThreatModel, threat_model
+from pixelaudit.core.upload import Upload
 
 FORMAT_VERSION = 4
+
+PHOTOS = "photos"  # the folder of the full-size clean images behind file examples
 
 Access = Literal["gradients", "scores", "labels"]
 
@@ -83,6 +86,10 @@ class AttackRecord:
         return self.threat_model.norm
 
     @property
+    def upload(self) -> Upload | None:
+        return self.threat_model.upload
+
+    @property
     def target(self) -> str | None:
         return self.criterion.get("target")
 
@@ -92,13 +99,16 @@ class AttackRecord:
         return self.access == "gradients" and self.norm != "pixels"
 
     def as_row(self) -> tuple[Any, ...]:
-        threat = json.dumps({"norm": self.norm, "limit": self.threat_model.limit})
+        file = {"file": vars(self.upload)} if self.upload else {}
+        threat = json.dumps({"norm": self.norm, "limit": self.threat_model.limit, **file})
         criterion = json.dumps(dict(self.criterion))
         return self.text, threat, criterion, self.access, self.queries, self.evaluator
 
     @classmethod
     def from_row(cls, text: str, threat: str, criterion: str, *rest: Any) -> "AttackRecord":
-        return cls(text, threat_model(**json.loads(threat)), json.loads(criterion), *rest)
+        stored = json.loads(threat)
+        upload = Upload(**stored.pop("file")) if "file" in stored else None
+        return cls(text, threat_model(**stored, upload=upload), json.loads(criterion), *rest)
 
 
 class ExampleRecord(NamedTuple):
@@ -138,6 +148,7 @@ class RunInfo:
     identity: dict[str, Any] = field(default_factory=dict)  # what a resume must match
     # What repeats the run: its model, data and labels as they were typed, and some options.
     arguments: dict[str, Any] = field(default_factory=dict)
+    geometry: str = ""  # how its images were resized, in words, if they were
 
     @property
     def is_partial(self) -> bool:

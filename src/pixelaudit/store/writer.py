@@ -15,9 +15,10 @@ from pixelaudit.core.errors import InputError
 from pixelaudit.core.files import DATABASE, replacing, slug
 from pixelaudit.core.outcome import Example, Outcome, Sample, Status
 from pixelaudit.core.png import encode_png
+from pixelaudit.core.upload import Upload
 from pixelaudit.store import mending
 from pixelaudit.store.migrations import migrate_resumable
-from pixelaudit.store.schema import FORMAT_VERSION, TABLES, AttackRecord, RunInfo
+from pixelaudit.store.schema import FORMAT_VERSION, PHOTOS, TABLES, AttackRecord, RunInfo
 
 _SECONDS_FOR_READERS = 60
 _MOST_LISTED_PIXELS = 8  # up to this many, a row lists them, so that no picture need be read
@@ -41,7 +42,9 @@ class RunWriter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._attack_ids: dict[str, int] = {}
+        self._uploads: dict[str, Upload | None] = {}
         self._clean_paths: dict[int, str] = {}
+        self._photo_paths: dict[int, str] = {}
         with _writing(folder):
             self._db = sqlite3.connect(folder / DATABASE, timeout=_SECONDS_FOR_READERS)
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
@@ -64,9 +67,13 @@ class RunWriter:
             _set_info(db, info)
         with _writing(self._folder):
             self._attack_ids = dict(db.execute("SELECT text, id FROM attacks"))
-            self._clean_paths = dict(
-                db.execute("SELECT sample, clean_path FROM examples UNION SELECT * FROM pictures")
-            )
+            records = [
+                AttackRecord.from_row(*row[1:]) for row in db.execute("SELECT * FROM attacks")
+            ]
+            self._uploads = {record.text: record.upload for record in records}
+            query = "SELECT sample, clean_path FROM examples UNION SELECT * FROM pictures"
+            for sample, path in db.execute(query):
+                (self._photo_paths if path.startswith(PHOTOS) else self._clean_paths)[sample] = path
 
     def add(self, outcomes: Iterable[Outcome], kept: Mapping[int, Pixels], **info: Any) -> None:
         """All or none. Pictures are written first, so no row ever points to a missing one."""
@@ -131,17 +138,21 @@ class RunWriter:
     def _save(self, outcome: Outcome, example: Example) -> tuple[str, str]:
         attack = f"{self._attack_ids[outcome.attack]}-{slug(outcome.attack)}"
         stem = f"examples/{attack}/{_stem(outcome.sample)}-as-{example.prediction}"
-        return self._new_png(stem, example.image), self._save_clean(outcome.sample, example.clean)
+        upload = self._uploads[outcome.attack]
+        content = example.file or encode_png(example.image)
+        path = self._new_file(stem, content, upload.suffix if upload else ".png")
+        return path, self._save_clean(outcome.sample, example.clean, is_photo=upload is not None)
 
-    def _save_clean(self, sample: Sample, clean: Pixels) -> str:
-        if sample.index not in self._clean_paths:
-            self._clean_paths[sample.index] = self._new_png(f"clean/{_stem(sample)}", clean)
-        return self._clean_paths[sample.index]
+    def _save_clean(self, sample: Sample, clean: Pixels, is_photo: bool = False) -> str:
+        folder, paths = (PHOTOS, self._photo_paths) if is_photo else ("clean", self._clean_paths)
+        if sample.index not in paths:
+            stem = f"{folder}/{_stem(sample)}"
+            paths[sample.index] = self._new_file(stem, encode_png(clean), ".png")
+        return paths[sample.index]
 
-    def _new_png(self, stem: str, pixels: Pixels) -> str:
+    def _new_file(self, stem: str, content: bytes, suffix: str) -> str:
         """No other file is ever replaced: it may be another image's, or the user's own."""
-        content = encode_png(pixels)
-        names = (f"{stem}.png" if number == 1 else f"{stem}-{number}.png" for number in count(1))
+        names = (f"{stem}{'' if number == 1 else f'-{number}'}{suffix}" for number in count(1))
         name = next(name for name in names if _is_free_for(self._folder / name, content))
         path = self._folder / name
         if not path.parent.is_dir():

@@ -61,10 +61,12 @@ def some_images(run: RunReader, limit: int) -> list[Pixels]:
 
 
 def stored_dataset(
-    run: RunReader, names: list[str], paths: list[str], labels: Sequence[int | None]
-) -> Dataset:
+    run: RunReader, names: list[str], paths: list[str], labels: Sequence[int | None],
+    are_photos: bool = False,
+) -> Dataset:  # fmt: skip
+    read = run.photo if are_photos else run.picture
     return Dataset(
-        run.info.data, names, lambda index: run.picture(paths[index]), run.info.size[2],
+        run.info.data, names, lambda index: read(paths[index]), run.info.size[2],
         np.array(labels), has_model_indices=True,
     )  # fmt: skip
 
@@ -111,7 +113,8 @@ def at_full_strength(result: Result, attack: Attack, model: Model, progress: boo
     if not (fooled := store.examples(str(attack))):
         return result, str(attack)
     names, paths = [str(e.sample) for e in fooled], [e.clean_path for e in fooled]
-    data = stored_dataset(store, names, paths, [e.label for e in fooled])
+    data = stored_dataset(store, names, paths, [e.label for e in fooled], bool(attack.file))
+    model = model if attack.file else model.for_inputs
     number = 1 + [record.text for record in store.attacks].index(str(attack))
     folder = store.folder / "full-strength" / f"{number}-{slug(str(attack))}"
     options: dict[str, Any] = {"seed": store.info.seed, "allow_chance": True, "progress": progress}

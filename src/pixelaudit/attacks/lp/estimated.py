@@ -36,6 +36,9 @@ class EstimatedGradients(LpAttack):
 
     amplitude: PositiveInt = 2
 
+    def most_cells(self, side: int) -> int:
+        return side  # each takes a probe
+
     def default_queries(self, shape: Shape) -> int:
         return len(_NEAR) * (probes_for(shape) + _AIMS * len(_NEW_SHARES))
 

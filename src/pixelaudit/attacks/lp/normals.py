@@ -30,6 +30,9 @@ class BoundaryNormals(LpAttack):
     name: ClassVar[str] = "boundary-normals"
     access: ClassVar[Access] = "labels"
 
+    def most_cells(self, side: int) -> int:
+        return side  # each takes a probe
+
     def default_queries(self, shape: Shape) -> int:
         each = probes_for(shape) + len(_STAIRS) + 1
         return _START_TRIES + 2 * _RAY_QUERIES + len(_NEAR) * each

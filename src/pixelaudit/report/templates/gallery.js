@@ -29,7 +29,7 @@ function show() {
 
 for (const card of cards) {
   const link = card.querySelector("a[download]");
-  link.href = card.querySelector(".fooled").src;
+  link.href ||= card.querySelector(".fooled").src;
   link.hidden = false;
 }
 controls.addEventListener("input", () => {

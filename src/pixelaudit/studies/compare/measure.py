@@ -32,15 +32,19 @@ def _pair_up(a: RunReader, b: RunReader) -> Comparison:
     partners, notes = _partners(a, b)
     right_a, right_b = ({s.index: s.prediction == s.label for s in run.samples()} for run in (a, b))
     rows = [_difference("none", ((right_a[i], right_b[j]) for i, j in partners.items()))]
-    in_a, in_b = reaches(a), reaches(b)
-    for target, norm in (key for key in in_a if key in in_b):
-        sides = in_a[target, norm], in_b[target, norm]
+    in_a, in_b = (
+        {(*key, u): reach for u in (*run.uploads, None) for key, reach in reaches(run, u).items()}
+        for run in (a, b)
+    )
+    for target, norm, upload in (key for key in in_a if key in in_b):
+        sides = in_a[target, norm, upload], in_b[target, norm, upload]
         aim = None if target is None else target_name(b, target)
         for limit in sorted({*sides[0].limits, *sides[1].limits}):
-            if all(is_among(threat_model(norm, limit), side.threats) for side in sides):
+            threat = threat_model(norm, limit, upload)
+            if all(is_among(threat, side.threats) for side in sides):
                 one, other = (_verdicts(*side.verdicts(limit)) for side in sides)
                 pairs = [(one[i], other[j]) for i, j in partners.items() if i in one and j in other]
-                change = change_in_words(threat_model(norm, limit), aim)
+                change = change_in_words(threat, aim)
                 rows += [_difference(change, pairs)] if pairs else []
     if len(rows) == 1:
         notes.append("The runs share no threat model, so only clean accuracy is compared.")
@@ -105,5 +109,7 @@ def _cautions(a: RunReader, b: RunReader, shared: int) -> Iterator[str]:
             yield f"{name} is partial."
         if run.info.labels == "predicted":
             yield f"{name} has no labels: its model's own predictions stand in for them."
+        if (judge := run.info.identity.get("judge")) != other.info.identity.get("judge") and judge:
+            yield f"Only {name}'s files were judged by {judge}."
         if own := [attack.text for attack in run.attacks if not other.samples_of(attack.text)]:
             yield f"Only {name} ran {', '.join(own)}, so its search differs too."

@@ -38,7 +38,7 @@ class Evaluation:
         false_positive_rate: float,
         progress: bool,
     ) -> None:
-        self._judge, model = judge, judge.model
+        self._judge, model = judge, judge.model.for_inputs
         self._run, self._model, self._data, self._attacks = result.store, model, clean, attacks
         self._limit, self._rate, self._progress = limit, false_positive_rate, progress
         self._digests = digests

@@ -20,6 +20,8 @@ from pixelaudit.studies.defend.evaluation import Evaluation
 from pixelaudit.studies.defend.result import EXTRA, DefenceEvaluation, stored_evaluation
 from pixelaudit.studies.source import fit_target, source_judge
 
+_ON_FILES = "To test a defence against files, audit the model with it (--defence, pa.defended)."
+
 
 def defend(
     run: Run,
@@ -49,6 +51,10 @@ def defend(
     store, notes = result.store, []
     filters = list(map(parse_defence, _or_all(defences, DEFENCES)))
     chosen = _one_of_each(store) if attacks is None else _named_attacks(store, attacks)
+    if not chosen or any(attack.file for attack in chosen):
+        raise InputError(
+            f"defend works at the model's input, and takes no file attack. {_ON_FILES}"
+        )
     limit = require_whole("limit", limit)
     fewest_to_fit(false_positive_rate)
     names = _or_all(
@@ -61,7 +67,9 @@ def defend(
         raise InputError("the disagreement detector needs a second model (--other)")
     if detectors is None and other is None:
         notes.append("The disagreement detector needs a second model (--other), and was left out.")
-    if attacks is None and len(chosen) < len(store.attacks):
+    if attacks is None and store.uploads:
+        notes.append(f"The run's file attacks were left out. {_ON_FILES}")
+    if attacks is None and len(chosen) < sum(not attack.upload for attack in store.attacks):
         notes.append("Of attacks that differ only in their limit, one is shown; -a chooses others.")
     new = [attack for attack in chosen if not store.attacks_called(attack)]
     notes += [f"The run has no examples of {attack}, so it is only run afresh." for attack in new]
@@ -96,10 +104,12 @@ def _keep(store: RunReader, found: DefenceEvaluation) -> list[str]:
 
 
 def _named_attacks(store: RunReader, attacks: Attacks) -> list[Attack]:
-    """A bare name means the run's own attacks of that name."""
-    texts = [
-        text for given in _or_all(attacks, ()) for text in store.attacks_called(given) or [given]
-    ]
+    """A bare name means the run's own attacks of that name, at the model's input if it has any."""
+    on_files = {attack.text for attack in store.attacks if attack.upload}
+    texts = []
+    for given in _or_all(attacks, ()):
+        own = store.attacks_called(given)
+        texts += [text for text in own if text not in on_files] or own or [given]
     if not (chosen := parse_attacks(texts)):
         raise InputError("name the attacks, or leave them out for the run's own")
     return distinct(chosen)
@@ -130,7 +140,7 @@ def _preference(attack: AttackRecord) -> float:
 def _one_of_each(store: RunReader) -> list[Attack]:
     """Of several limits: the fewest pixels, and the largest eps."""
     by_kind: dict[str, Attack] = {}
-    for record in sorted(store.attacks, key=_preference):
+    for record in sorted((a for a in store.attacks if not a.upload), key=_preference):
         attack = parse(record.text)
         kind = attack.name, attack.model_dump(exclude={"eps", "pixels", "hide_below"})
         by_kind.setdefault(repr(kind), attack)

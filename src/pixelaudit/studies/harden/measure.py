@@ -85,14 +85,14 @@ def harden(
     checkpoint = Checkpoint(weights, job, Hardener(new, attack, train_set, steps, seed))
     if not checkpoint.done and (folder / "after").exists():
         raise InputError(f"{folder} is from an earlier hardening: move it, or choose another --out")
-    before = audit(old, out=_folder_for(folder / "before", attack, limit), **audits)
+    before = audit(old.for_inputs, out=_folder_for(folder / "before", attack, limit), **audits)
     opening = f"Hardening against {attack.threat_model}, in {steps:,} steps."
     try:
         checkpoint.take_steps(ProgressDisplay(steps, progress, checkpoint.done), opening)
     except RuntimeError as error:
         raise ModelError(f"it cannot be trained ({one_line(error)})") from error
 
-    after = audit(new, out=folder / "after", **audits)
+    after = audit(new.for_inputs, out=folder / "after", **audits)
     first, second = accuracy_of(old, test_set), accuracy_of(new, test_set)
     comparison = compare(before, after)
     after.report()
@@ -122,6 +122,8 @@ def _require_fit(model: Model, attack: Attack, epochs: float | None) -> None:
         raise InputError(f"hardening needs a PyTorch module with weights, unlike {model.name}")
     if model.defence is not None:
         raise InputError("hardening takes the bare model: drop its defence")
+    if attack.file:
+        raise InputError(f"hardening trains at the model's input: drop the file option of {attack}")
     if attack.threat_model.limit is None:
         raise InputError(f"hardening needs a budget, as pixel:pixels=3 or pgd has, unlike {attack}")
     if epochs is not None and not (isinstance(epochs, int | float) and 0 < epochs <= 1000):

@@ -54,25 +54,41 @@ def inspect(
 def inspect_run(
     run: Run, attack: str | None = None, *, show_in: str = "pixel", progress: bool = False
 ) -> Inspection:
-    """The same for the examples of a run, or of one of its attacks. Its report gets the tables."""
+    """The same for the examples of a run, or of one of its attacks. Its report gets the tables.
+
+    Examples at the model's input come before PNG files, and are never mixed with them.
+    """
     store = as_result(run).store
     texts = [record.text for record in store.attacks]
     chosen = texts if attack is None else store.attacks_called(attack)
     if not chosen:
         raise InputError(f"the run has no attack {attack}; it has {', '.join(texts)}")
-    found = _examine(_stored_pairs(store, chosen), None, space_named(show_in), progress)
-    name = "All examples" if attack is None else ", ".join(chosen)
+    uploads = {record.text: record.upload for record in store.attacks if record.text in chosen}
+    at_input = [text for text, upload in uploads.items() if upload is None]
+    lossless = [text for text, upload in uploads.items() if upload and upload.is_lossless]
+    if not (chosen := at_input or lossless):
+        raise InputError(
+            "in a JPEG file, the attack's change cannot be told from that of compression: "
+            "inspect an attack with file=png, or one without a file"
+        )
+    pairs = _stored_pairs(store, chosen, are_files=not at_input)
+    found = _examine(pairs, None, space_named(show_in), progress)
+    everything = (
+        "All examples" if chosen == texts else f"All {'inputs' if at_input else 'PNG files'}"
+    )
+    name = everything if attack is None else ", ".join(chosen)
     store.save_extra(EXTRA, stored_inspections(store) | {name: found.as_dict()})
     return found
 
 
-def _stored_pairs(store: RunReader, attacks: list[str]) -> Pairs:
+def _stored_pairs(store: RunReader, attacks: list[str], are_files: bool) -> Pairs:
     examples = [e for attack in attacks for e in store.examples(attack, every_target=True)]
     if not examples:
         raise InputError(f"{store.folder} holds no examples of {', '.join(attacks)}")
+    read = store.photo if are_files else store.picture
     return Pairs(
         [example.path for example in examples],
-        lambda i: (store.picture(examples[i].clean_path), store.picture(examples[i].path)),
+        lambda i: (read(examples[i].clean_path), read(examples[i].path)),
     )
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from itertools import islice
 from statistics import fmean
 from typing import Any
@@ -15,6 +16,7 @@ from pixelaudit.core.outcome import Example
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import stream
 from pixelaudit.core.threat import Norms
+from pixelaudit.core.upload import decode
 from pixelaudit.engine.identity import identity_of
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
@@ -36,7 +38,10 @@ def answers_to(
     labels, aims, is_natural, similarities, norms = [], [], [], [], []
     predictions: list[list[int]] = [[] for _ in judges]
     fooled = (outcome for outcome in run.outcomes(attack.text) if outcome.examples)
-    while block := list(islice(fooled, max(judge.batch_size for judge in judges))):
+    upload = attack.upload
+    # Compression spreads a few pixels over many.
+    is_sparse = attack.norm == "pixels" and (upload is None or upload.is_lossless)
+    while block := list(islice(fooled, 1 if upload else max(j.batch_size for j in judges))):
         shown = []
         for outcome in block:
             example = outcome.examples[0]
@@ -46,13 +51,11 @@ def answers_to(
             similarities.append(ssim(example.clean, example.image))
             is_natural.append(ruin(example.clean, example.image) is None)
             rng = stream(run.info.seed, outcome.sample.digest or "", "control")
-            shown += [
-                example.clean,
-                example.image,
-                noise_like(example, attack.norm == "pixels", rng),
-            ]
+            if upload and not upload.is_lossless:  # the clean photo is saved in the same way
+                example = replace(example, clean=decode(upload.encode(example.clean)))
+            shown += [example.clean, example.image, noise_like(example, is_sparse, rng)]
         for judge, known, own in zip(judges, answers, predictions, strict=True):
-            own += _predict(judge, shown, known)
+            own += _predict(judge, shown, known, are_files=upload is not None)
         on_progress(len(block))
 
     natural = np.array(is_natural, bool)
@@ -102,10 +105,14 @@ def noise_like(example: Example, is_sparse: bool, rng: np.random.Generator) -> P
     return np.array(moved.clip(0, 255), np.uint8).reshape(example.clean.shape)
 
 
-def _predict(judge: Judge, shown: Sequence[Pixels], known: dict[bytes, int]) -> list[int]:
+def _predict(
+    judge: Judge, shown: Sequence[Pixels], known: dict[bytes, int], are_files: bool
+) -> list[int]:
+    framing = judge.model.framing
+    shown = [frame(image, framing.for_files) for image in shown] if are_files else shown
     keys = [hashlib.blake2b(image.tobytes(), digest_size=16).digest() for image in shown]
     new = {key: image for key, image in zip(keys, shown, strict=True) if key not in known}
-    framed = [frame(image, judge.model.framing) for image in new.values()]
+    framed = [frame(image, framing.for_inputs) for image in new.values()]
     for key, logits in zip(new, judge.logits(framed), strict=True):
         if np.isnan(logits).any():
             raise ModelError(f"{judge.model.name} returned NaN for one of the run's images")

@@ -50,7 +50,9 @@ def transfer(
     if not allow_chance:
         for judge in judges[0]:
             images = some_images(results[0].store, 8)
-            require_movable(judge, [frame(image, judge.model.framing) for image in images])
+            require_movable(
+                judge, [frame(image, judge.model.framing.for_inputs) for image in images]
+            )
     pairs: list[Pair] = []
     notes = [
         f"{j.model.name} is random, so its rates will vary." for j in judges[0] if j.model.is_random

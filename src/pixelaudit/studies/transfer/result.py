@@ -1,5 +1,6 @@
 """What became of each attack's examples on each other model, and its tables."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -84,6 +85,7 @@ def named_by_size(pairs: Sequence[Pair]) -> list[Pair]:
     for pair in pairs:
         if pair.stopped_early and pair.attack not in names and _EARLY not in pair.attack:
             name = f"{pair.attack.partition(':')[0]}{_EARLY} mean {_mean_size(pair)}"
+            name += "".join(f", {file}" for file in re.findall(r"file=\w+", pair.attack))
             taken = sum(other.startswith(name) for other in names.values())
             names[pair.attack] = f"{name} ({taken + 1})" if taken else name
     return [

@@ -41,7 +41,7 @@ class Pixel(L0Attack):
 
     @property
     def threat_model(self) -> ThreatModel:
-        return L0(None if self.pixels == "min" else self.pixels)
+        return L0(None if self.pixels == "min" else self.pixels, self.upload)
 
     @property
     def edits_one_pixel(self) -> bool:

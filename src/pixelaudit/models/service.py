@@ -1,0 +1,81 @@
+"""The user's judge of files: a function from a file's bytes to the answer of their service."""
+
+import importlib.util
+import sys
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pixelaudit.core.arrays import Floats
+from pixelaudit.core.backoff import users_code
+from pixelaudit.core.classes import Classes
+from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.models.answers import one_hot
+from pixelaudit.models.code import file_digests, object_digests
+from pixelaudit.models.request import existing_file
+from pixelaudit.models.scores import detect_kind, logits_of
+
+Predict = Callable[[bytes], Any]
+
+
+@dataclass(frozen=True)
+class Service:
+    predict: Predict
+    name: str
+    code: Mapping[str, str]  # digests
+    source: str | None = None  # if it was named by its file
+    classes: Classes | None = None  # the model's, once they are known
+
+    def logits(self, file: bytes, own: Floats) -> Floats:
+        """`own` are the model's for that file. They stand in for scores if the answers agree."""
+        try:
+            with users_code():
+                answer = self.predict(file)
+                output = np.asarray(
+                    answer.numpy(force=True) if hasattr(answer, "detach") else answer
+                )
+            if output.size == len(own) and output.dtype.kind == "f" and np.isfinite(output).all():
+                scores = output.reshape(1, -1).astype(own.dtype)
+                logits: Floats = logits_of(scores, detect_kind(scores))[0]
+                return logits
+            row = one_hot({"": output.reshape(1, -1)}, "", 1, self.classes).astype(own.dtype)
+        except (ModelError, InputError) as error:
+            raise ModelError(f"in the judge {self.name}: {error}") from error
+        return own if row.argmax() == own.argmax() else logits_of(row, "labels")[0]
+
+
+def load_service(judge: str | Predict) -> Service:
+    if callable(judge):
+        name = getattr(judge, "__name__", type(judge).__name__)
+        return Service(judge, name, object_digests(judge, with_arrays=False))
+    file, _, name = str(judge).rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(
+            f"a judge is a function from a file's bytes to an answer, as in serve.py:predict, "
+            f"not {judge!r:.60}"
+        )
+    path = existing_file(file)
+    if not callable(predict := getattr(_imported(path), name, None)):
+        raise InputError(f"{path} has no function {name!r}")
+    return Service(predict, f"{path.name}:{name}", file_digests([path]), judge)
+
+
+def _imported(path: Path) -> Any:
+    """Under a name of its own, so that it hides nothing. It can import its neighbours."""
+    spec = importlib.util.spec_from_file_location(f"pixelaudit_judge_{uuid.uuid4().hex}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, folder := str(path.resolve().parent))
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path} failed: {one_line(error)}") from error
+    finally:
+        sys.path.remove(folder)
+        sys.path.extend([] if folder in sys.path else [folder])
+    return module

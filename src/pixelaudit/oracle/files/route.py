@@ -1,0 +1,41 @@
+"""The stages from a search's candidate to the model's input: the photo, its file, and resizing."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.filter import Filter
+from pixelaudit.core.framing import Framing
+from pixelaudit.core.threat import L0
+from pixelaudit.core.upload import Upload
+from pixelaudit.defences.filters import Chain, Jpeg
+from pixelaudit.oracle.files.cells import Cells, cells_along
+from pixelaudit.oracle.files.resizing import Resizing
+
+if TYPE_CHECKING:
+    from pixelaudit.attacks import Attack
+
+
+class Route(Filter):
+    """It takes one candidate at a time: a batch of full-size photos could fill the memory."""
+
+    def __init__(self, photo: Pixels, upload: Upload, framing: Framing, attack: "Attack") -> None:
+        resizing, is_sparse = Resizing(framing, photo), isinstance(attack.threat_model, L0)
+        rows, columns = (
+            cells_along(weights, attack.most_cells(weights.shape[0]), is_sparse, upload.is_lossless)
+            for weights in resizing.weights
+        )
+        self.cells = Cells(photo, (rows, columns))
+        compression = [] if upload.is_lossless else [Jpeg(quality=upload.quality)]
+        self._stages = Chain([self.cells, *compression, resizing])
+
+    def __call__(self, images: Pixels) -> Pixels:
+        return np.concatenate([self._stages(image[None]) for image in images])
+
+    @property
+    def backward(self) -> Callable[[Floats], Floats]:
+        transposed = self._stages.backward
+        assert transposed is not None
+        return lambda slopes: np.concatenate([transposed(one[None]) for one in slopes])
