@@ -48,10 +48,8 @@ class Stage(NamedTuple):
 
     A "hinted" stage needs pixels to try. A "blind" one is for an image on which the last search
     had little or nothing to guide it. With `near`, an earlier search must have left less than that
-    share of the clean margin.
-
-    One with `if_outdone_by` runs only if the search of that name
-    did better than the first round, in some spot check of the run.
+    share of the clean margin. One with `if_outdone_by` runs only if the search of that name did
+    better than the first round, in some spot check of the run.
     """
 
     attack: "Attack"

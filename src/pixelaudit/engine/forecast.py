@@ -71,10 +71,10 @@ class Forecast:
         if (speed := self._plan.speed) is None:
             return
         for family in families(self._plan.attacks):
-            for _, (attack, when, *_, near) in steps_of(
-                family[-1:], self._plan.model, round, better
-            ):
-                if (when == "always" and near is None) or (when == "hinted" and not self._is_first):
+            for _, stage in steps_of(family[-1:], self._plan.model, round, better):
+                is_hinted = stage.when == "hinted" and not self._is_first
+                if is_hinted or (stage.when == "always" and stage.near is None):
+                    attack = stage.attack
                     usual = attack.usual_queries(tuple(info.size))
                     cost = (0, usual) if attack.counts_gradients else (usual, 0)
                     searches = searches_per_image(attack, info.classes)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pixelaudit.attacks.base import Attack, Round
+from pixelaudit.attacks.base import Access, Attack, Round
 from pixelaudit.attacks.l0.pixel.constants import SWEPT_QUERIES
 from pixelaudit.core.arrays import Ints, corner_colours
 from pixelaudit.core.threat import L0
@@ -48,13 +48,14 @@ def lessons_for(run: RunReader, plan: Plan, round: Round) -> Lessons:
     }
     found: dict[int, dict[str, Assignment]] = defaultdict(dict)
     for name, (family, rows) in groups.items():
-        if not steps_of(family, plan.model, round, better):
+        if not (steps := steps_of(family, plan.model, round, better)):
             continue
         is_sparse = isinstance(family[0].threat_model, L0)
         winners = _winning_pixels(run, family) if is_sparse and round == Round.FOLLOW_UP else None
         facts = [run.info.images, *map(str, family)]
+        heeded = better & {step.stage.if_outdone_by for step in steps}
         if round == Round.FOLLOW_UP:
-            facts += sorted(better) if winners is None else winners.tolist()
+            facts += sorted(heeded) + ([] if winners is None else winners.tolist())
         lesson = hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
         images: dict[int, list[Standing]] = defaultdict(list)
         for row in sorted(rows, key=lambda row: (row.digest, row.sample)):
@@ -63,13 +64,12 @@ def lessons_for(run: RunReader, plan: Plan, round: Round) -> Lessons:
                 images[row.sample].append(row)
         chosen: dict[int, Ints | None] = {}
         if round == Round.FOLLOW_UP:
-            has_news = bool(better) if winners is None else len(winners) > 0
-            chosen = dict.fromkeys(images if has_news else (), winners)
+            chosen = dict.fromkeys(images if heeded or winners is not None else (), winners)
         elif is_sparse:
             largest = _LARGEST_SHARE if len(family) == 1 else _LARGEST_SHARE_FOR_SEVERAL
             chosen.update(_corners_shared_out(run, [own[0] for own in images.values()], largest))
         else:
-            chosen = dict.fromkeys(_most_suspect(run, family, images))
+            chosen = dict.fromkeys(_most_suspect(run, family, images, plan.model.access))
         for index, hints in chosen.items():
             due = [r.attack for r in images[index] if r.is_open and not _has_had(r, round, lesson)]
             found[index][name] = Assignment(due, hints, lesson)
@@ -93,20 +93,22 @@ def _was_fooled_later(row: Standing, round: Round, run: RunReader) -> bool:
 
 
 def _most_suspect(
-    run: RunReader, family: Sequence[Attack], images: dict[int, list[Standing]]
+    run: RunReader, family: Sequence[Attack], images: dict[int, list[Standing]], access: Access
 ) -> list[int]:
-    """Those that stand against the largest budget, and that the first round moved least."""
+    """Those that stand against the largest budget, and that the first round moved least.
+
+    Only an example can show that scores mislead, so without gradients the nearest are taken too.
+    """
     radii = {str(attack): attack.threat_model.radius for attack in family}
-
-    def suspicion(index: int) -> tuple[float, float]:
-        # Rounded, so that a score's last bits do not decide.
-        return max(
-            (radii[row.attack], round(row.details.get("margin_left", 1), 2))
-            for row in images[index]
-        )
-
+    # Rounded, so that a score's last bits do not decide.
+    stands = {
+        index: max((radii[row.attack], round(row.details.get("margin_left", 1), 2)) for row in rows)
+        for index, rows in images.items()
+    }
     count = min(max(math.ceil(run.info.images / _ONE_IN), _FEWEST_CHECKED), _MOST_CHECKED)
-    return sorted(images, key=suspicion, reverse=True)[:count]
+    least_moved = sorted(stands, key=stands.__getitem__, reverse=True)[:count]
+    nearest = sorted(stands, key=lambda index: (-stands[index][0], stands[index][1]))[:count]
+    return least_moved + nearest if access == "scores" else least_moved
 
 
 def _corners_shared_out(
@@ -131,7 +133,7 @@ def _corners_shared_out(
             yield image.sample, np.column_stack([positions, palette[corners]])
 
 
-def _winning_pixels(run: RunReader, family: Sequence[Attack]) -> Ints:
+def _winning_pixels(run: RunReader, family: Sequence[Attack]) -> Ints | None:
     """Those that the sweep found, those that won most often, and those that won most clearly."""
     wins = queries.wins(run, _records(run, family), before_round=Round.FOLLOW_UP)
     alone = sorted(
@@ -142,6 +144,8 @@ def _winning_pixels(run: RunReader, family: Sequence[Attack]) -> Ints:
     lasting = alone if family[0].threat_model.limit is None else wins
     pixels = [*_most_frequent(lasting)]
     pixels += [win.pixels[0] for group in (swept, alone) for win in group[:_WINNERS_OF_A_KIND]]
+    if not pixels:
+        return None
     width = run.info.size[1]
     return np.array([(row * width + column, *rgb) for row, column, *rgb in dict.fromkeys(pixels)])
 

@@ -21,6 +21,7 @@ from pixelaudit.attacks.l0.pixel.constants import (
 from pixelaudit.attacks.l0.pixel.fewest import fewest_pixels
 from pixelaudit.attacks.l0.pixel.search import SwapSearch
 from pixelaudit.attacks.l0.pixel_labels import PixelLabels
+from pixelaudit.attacks.lp.rays import RayS
 from pixelaudit.core.outcome import StopReason
 from pixelaudit.core.threat import L0, ThreatModel
 from pixelaudit.oracle.batch import Batch
@@ -83,6 +84,8 @@ class Pixel(L0Attack):
             first.append(Stage(Pixel(pixels=pixels, **common), near=SECOND_TRY))
         if model.access == "labels" and self.access == "scores":
             first = [Stage(by_labels)]
+        else:  # if labels beat the scores in an Lp spot check, the scores misled this search too
+            later.append(Stage(by_labels, "always", Round.FOLLOW_UP, RayS.name))
         return [Stage(known, "hinted"), *first, *later]
 
     def run(self, oracle: Oracle, batch: Batch) -> None:
