@@ -16,7 +16,7 @@ from pixelaudit.oracle.oracle import Oracle
 
 _AMPLITUDE, _START_TRIES, _RAY_QUERIES = 2, 300, 200
 # After each estimate, an image goes on if its boundary lies within so many times the budget.
-_NEAR = (1.6, 1.25, 1.1, 0)
+_NEAR = (3.5, 2.4, 1.9, 1.6, 1.4, 1.25, 1.15, 1.1, 1.05, 0)
 # The staircase changes the radius by a factor of e to these powers, and averages its second half.
 _STAIRS = (0.4,) * 4 + (0.15,) * 6 + (0.04,) * 30
 
