@@ -10,6 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from pixelaudit.api.result import REPORT, Result
 from pixelaudit.api.rounds import run_rounds
 from pixelaudit.attacks import Attack, parse_all
@@ -17,7 +19,8 @@ from pixelaudit.attacks.suite import STANDARD, file_suite
 from pixelaudit.core.errors import InputError, ModelError, require_whole
 from pixelaudit.core.files import refuse_used_folder
 from pixelaudit.core.text import counted
-from pixelaudit.data import open_data
+from pixelaudit.data import Dataset, open_data
+from pixelaudit.core.region import Region
 from pixelaudit.engine import resume
 from pixelaudit.engine.check import checked
 from pixelaudit.engine.cluster import Cluster
@@ -49,6 +52,9 @@ def audit(
     *,
     seed: int = 0,
     limit: int | None = None,
+    only: int | str | Sequence[int | str] = (),
+    targets: Any = None,
+    region: str | Sequence[int] | None = None,
     out: str | os.PathLike[str] | None = None,
     bits: int | None = None,
     window: tuple[float, float] | str | None = None,
@@ -70,6 +76,10 @@ def audit(
     that has more than 8 bits. A model that always gives one answer, or that does not agree with
     the labels, stops the run unless `allow_chance` is set.
 
+    `only` names the classes to attack. `targets` has a class for each image, in any form that
+    `labels` can take, for attacks with `target=given`. `region` is the top, left, height and width
+    of all that an attack may change, in the model's input.
+
     An attack with `file=jpeg` or `file=png` changes the full-size photo, and its examples are files
     to upload. `judge`, a function from a file's bytes to an answer or "serve.py:predict", then has
     the last word on each.
@@ -80,7 +90,7 @@ def audit(
     """
     started = time.perf_counter()
     chosen = parse_attacks(attacks)
-    options = AccessOptions(evaluator, precision, batch_size)
+    options = AccessOptions(evaluator, precision, batch_size, None if region is None else Region.parse(region))
     cluster = Cluster.asked_for(ray, workers)
     seed = require_whole("seed", seed, least=0)
     limit = None if limit is None else require_whole("limit", limit)
@@ -94,8 +104,14 @@ def audit(
         places = resume.find_places(stored, dataset, limit, seed) if stored else {}
         indices = dataset.sample(limit, seed, including=list(places.values()))
         model = resume.with_stored_names(as_model(model), stored) if stored else as_model(model)
-        setup = prepare(model, dataset, indices, chosen)
         wanted = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
+        if targets is not None and not isinstance(targets, Dataset):
+            targets = open_data(images, targets, bits=bits, window=window)
+        classes = np.ravel(np.asarray(only, object)).tolist()
+        setup = prepare(model, dataset, indices, wanted, classes, targets, options.region)
+        # The check looks at every class, since one alone cannot show that two are swapped.
+        surveyed = indices
+        indices = setup.sample(limit, seed, list(places.values())) if classes else indices
         with_suite = STANDARD in _listed(attacks)
         with_files = with_suite and (setup.is_resized or bool(service)) and not is_windowed(dataset)
         service = service and replace(service, classes=setup.classes)
@@ -110,7 +126,7 @@ def audit(
                 resume.require_same_images(stored, setup, places, display.advance)
             allow_chance |= bool(stored.info.arguments.get("allow_chance"))
         if needs_check := not (stored and resume.has_had_check(stored, len(indices))):
-            setup = checked(setup, indices, allow_chance)
+            setup = checked(setup, surveyed, allow_chance)
         if service:
             uploads = [a.upload for a in [*wanted, *file_suite() * with_files] if a.upload]
             if not uploads:
@@ -122,6 +138,7 @@ def audit(
             stack.enter_context(cluster.executor(config)) if cluster else Worker(config)
         )
         rest = {"limit": limit, "allow_chance": allow_chance, **vars(options)}
+        rest |= {"only": list(setup.only) or None, "targets": targets and targets.paths.get("labels")}
         rest |= {"judge": service.source or service.name} if service else {}
         info = run_info(
             setup, executor.plan, rest, images=len(indices), seed=seed, identity=identity

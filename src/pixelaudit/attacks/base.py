@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple,
 from pydantic import Field, field_validator, model_validator
 
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.rule import Rule
 from pixelaudit.core.settings import Distance, Settings
 from pixelaudit.core.threat import (
     L0,
@@ -63,7 +64,9 @@ class Stage(NamedTuple):
 
 
 class Attack(Settings):
-    """`target` is a class, "random" or "all". `queries` caps each image and target.
+    """`target` is a class, "all", or one for each image: "random", "least-likely" or "given".
+
+    `queries` caps each image and target. An example must be wrong by `confidence` logits.
 
     With `file`, it changes the full-size photo, and saves it as a PNG or as a JPEG of `quality`.
     """
@@ -74,6 +77,7 @@ class Attack(Settings):
 
     target: int | str | None = Field(default=None, union_mode="left_to_right")
     queries: int | None = Field(default=None, ge=1, le=_MAX_QUERIES)
+    confidence: float = Field(default=0, ge=0)
     file: FileFormat | None = None
     quality: int = Field(default=USUAL_QUALITY, ge=1, le=100)
 
@@ -135,6 +139,9 @@ class Attack(Settings):
     def check_fits(self, shape: Shape) -> None:
         """Refuse a budget that makes no sense for such images."""
 
+    def check_rule(self, rule: Rule, has_region: bool) -> None:
+        """Refuse a decision rule, or a region, that it cannot follow."""
+
     def notes(self) -> list[str]:
         """What a user should know about how its options were read."""
         return []
@@ -156,9 +163,14 @@ class Attack(Settings):
         return self.model_copy(update={"stop": "never"}) if is_early else self
 
     @property
+    def required_confidence(self) -> float:
+        """Within a fixed budget, an image that is wrong by less is no example."""
+        return 0 if self.threat_model.limit is None else self.confidence
+
+    @property
     def wanted_confidence(self) -> float:
-        """By how many logits an example should be wrong."""
-        return 0.0
+        """A search for the smallest perturbation keeps a less confident one, if that is all."""
+        return self.confidence - self.required_confidence
 
     @property
     def family(self) -> str:
@@ -272,16 +284,11 @@ class MinimalLpAttack(Attack):
     access: ClassVar[Access] = "gradients"
     norm: ClassVar[Literal["linf", "l2"]] = "l2"
 
-    confidence: float = Field(default=0, ge=0)
     steps: Steps = 100
 
     @property
     def threat_model(self) -> ThreatModel:
         return threat_model(self.norm, None, self.upload)
-
-    @property
-    def wanted_confidence(self) -> float:
-        return self.confidence
 
 
 def too_large(name: str, value: float) -> str:

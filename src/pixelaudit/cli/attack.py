@@ -41,6 +41,17 @@ def run(
     limit: Annotated[
         int | None, Option(metavar="N", help="Audit a seeded sample of N images.")
     ] = None,
+    only: Annotated[
+        str | None, Option(metavar="CLASS,...", help="Attack only the images of these classes.")
+    ] = None,
+    targets: Annotated[
+        str | None,
+        Option(metavar="FILE", help="A class for each image, as --labels takes it, for target=given."),
+    ] = None,
+    region: Annotated[
+        str | None,
+        Option(metavar="TOP,LEFT,HEIGHT,WIDTH", help="All of the input that an attack may change."),
+    ] = None,
     judge: Annotated[
         str | None,
         Option(
@@ -68,13 +79,14 @@ def run(
     # What is quick to check comes before the model, which takes seconds to load.
     pa.check_job(attacks, folder, fail_under or ())
     dataset = pa.open_data(data, labels, bits=bits, window=window)
+    aims = None if targets is None else pa.open_data(data, targets, bits=bits, window=window)
     try:
         with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
             result = pa.audit(
                 settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
                 evaluator=cast(Any, evaluator), precision=cast(Any, precision),
                 batch_size=batch_size, allow_chance=allow_chance, judge=judge, ray=ray,
-                workers=workers,
+                workers=workers, only=only.split(",") if only else (), targets=aims, region=region,
             )  # fmt: skip
     except KeyboardInterrupt:
         with suppress(InputError):  # it was stopped before there was a run

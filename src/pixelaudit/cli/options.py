@@ -60,8 +60,8 @@ FailUnder = Annotated[
     list[str] | None,
     Option(
         metavar="[BUDGET:]SHARE",
-        help="Exit with status 1 if robust accuracy is lower: 40%, pixels=1:40%, "
-        "linf=2/255:40%, l2=0.5:40% or, for a targeted attack, target=cat:40%. May be repeated.",
+        help="Exit with status 1 if robust accuracy is lower: 40%, pixels=1:40%, l2=0.5:40%, "
+        "linf=2/255,class=cat:40%, file=jpeg:40%, target=cat:40% or clean:95%. May be repeated.",
     ),
 ]
 Ray = Annotated[str | None, _speed_option("local|ADDRESS", "Share the work among Ray's workers.")]
@@ -110,12 +110,19 @@ class ModelOptions:
     ] = None
     output: Annotated[
         str | None,
-        _model_option("KIND", "logits, log-probabilities, probabilities, sigmoids or labels."),
+        _model_option("KIND", "logits, log-probabilities, probabilities, sigmoids, labels or multi-label."),
     ] = None
     output_name: Annotated[
         str | None,
         _model_option("NAME", "Which of several outputs has the scores: a name or place."),
     ] = None
+    threshold: Annotated[
+        str | None,
+        _model_option("P[,P...]", "The probability above which it answers class 1, or finds a label."),
+    ] = None
+    top_k: Annotated[
+        int, _model_option("K", "An answer is right if the label is among the K highest scores.")
+    ] = 1
     defence: Annotated[
         list[str] | None,
         _model_option(
@@ -142,7 +149,9 @@ class ModelOptions:
         ]
 
     def _parsed(self) -> dict[str, Any]:
-        numbers = {"mean": numbers_in("--mean", self.mean), "std": numbers_in("--std", self.std)}
+        numbers = {
+            name: numbers_in(f"--{name}", getattr(self, name)) for name in ("mean", "std", "threshold")
+        }
         rest = {name: value for name, value in vars(self).items() if name != "defence"}
         return rest | numbers | {"classes": _classes(self.classes)}
 

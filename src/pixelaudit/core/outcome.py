@@ -11,6 +11,9 @@ import numpy as np
 from pixelaudit.core.arrays import Colour, Pixels
 from pixelaudit.core.threat import Norms
 
+# Targets that differ from image to image.
+TARGETS_BY_IMAGE = ("random", "least-likely", "given")
+
 
 def model_failed(error: Exception) -> str:
     return f"the model failed: {error}"
@@ -42,6 +45,7 @@ class StopReason(StrEnum):
     RESISTED_MORE = "resisted a larger budget"
     LESS_CONFIDENT = "less confident"
     NO_RESPONSE = "no response"
+    NOT_WATCHED = "target is not a label that counts"
     OWN_TARGET = "target is the label"
     TOO_LARGE = "the attack's only examples were larger than its threat model allows"
     NO_GRADIENT = "the gradient was zero or NaN, so nothing was searched"

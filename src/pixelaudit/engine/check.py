@@ -34,7 +34,7 @@ def checked(setup: Setup, indices: Sequence[int], allow_chance: bool) -> Setup:
 
 def require_movable(judge: Judge, images: Sequence[Pixels]) -> None:
     """For a model that is shown another's examples, which it would otherwise seem to resist."""
-    answers = {int(logits.argmax()) for logits in judge.logits(images)}
+    answers = {judge.model.rule.best(logits) for logits in judge.logits(images)}
     if len(answers) == 1 and (problem := why_immovable(judge.model, images)):
         raise InputError(f"{judge.model.name} {problem}. {_OVERRIDE}")
 
@@ -55,7 +55,7 @@ class _Survey:
         self._misplaced: dict[int, int] = {}  # the usual answer of each class that is mostly wrong
         self.confusion = Confusion(setup.classes)
         self.logits: dict[int, Floats] = {}
-        self.answers: set[int] = set()
+        self.answers: set[bytes] = set()
         self.some_images: list[Pixels] = []
 
     def run(self) -> None:
@@ -76,7 +76,7 @@ class _Survey:
     def _needs_more(self, label: int | None) -> bool:
         if not self._waiting[label]:
             return False
-        if self._setup.label_of is None:
+        if not self._setup.dataset.has_labels:
             return len(self.answers) < 2 and self._tried < _MOST_UNLABELLED
         is_settled = self._shows_skill and (len(self.answers) > 1 or len(self._waiting) == 1)
         if label is None:
@@ -101,9 +101,10 @@ class _Survey:
             if isinstance(logits, ModelError) or not np.isfinite(logits).all():
                 continue
             self.logits[sample.index] = logits
-            prediction = int(logits.argmax())
-            if sample.label is not None:
-                self.confusion.add(sample.label, prediction)
+            rule = replace(self._setup.model.rule, top_k=1)
+            chosen = rule.chosen(logits)
+            for label in sample.details.get("labels", () if sample.label is None else [sample.label]):
+                self.confusion.add(label, label if chosen[label] else rule.best(logits))
             if not sits_on_its_cut(self._setup.model, logits):
-                self.answers.add(prediction)
+                self.answers.add(chosen.tobytes())
                 self.some_images = [*self.some_images, image][:4]

@@ -37,7 +37,7 @@ def saved_again(
         return [own if service is None or file is None else service.logits(file, own)]
 
     [logits] = access.breaker.each(ask, 1)
-    found = as_subject(replace(item, sample=subject.sample), logits)
+    found = as_subject(replace(item, sample=subject.sample), logits, subject.rule)
     if isinstance(found, Subject):
         return replace(found, sample=subject.sample, clean=photo)
     reason = StopReason.SAVED_AGAIN if found.status == Status.ALREADY_WRONG else found.reason

@@ -9,10 +9,11 @@ import numpy as np
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import ModelError
-from pixelaudit.core.logits import UNDERFLOW_DEPTH, softmax
+from pixelaudit.core.logits import UNDERFLOW_DEPTH
 from pixelaudit.core.outcome import Sample
 from pixelaudit.models import Model
 from pixelaudit.models.code import object_digests
+from pixelaudit.models.rules import MULTI_LABEL
 from pixelaudit.oracle.confirmation import Judge
 from pixelaudit.oracle.probes import cloudy_image
 from pixelaudit.store import ExampleRecord, RunReader
@@ -48,7 +49,7 @@ def identity_of(model: Model) -> dict[str, Any]:
         "resizing digest": str(model.framing),
         "classes": model.classes.count,
         "class names digest": hashlib.sha256(names).hexdigest() if model.classes.names else None,
-        "output": model.output,
+        "output": MULTI_LABEL if model.rule.is_multi_label else model.output,
         "code": dict(sorted({**model.code, **code}.items())),
         "scores": draws.mean(axis=0).tolist(),
         "spread": draws.std(axis=0).tolist() if model.is_random else None,
@@ -100,7 +101,7 @@ def answers_as_stored(model: Model, image: Pixels, stored: Sample | ExampleRecor
     if model.is_random:
         return True
     try:
-        now = softmax(Judge(model).logits([image])[0])[stored.prediction]
+        now = model.rule.confidence(Judge(model).logits([image])[0], stored.prediction or 0)
     except ModelError:
         return True
     return bool(abs(now - (stored.confidence or 0)) <= _CONFIDENCE_TOLERANCE)

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from pixelaudit.core.arrays import Floats, Pixels, corner_colours, to_bytes
 from pixelaudit.core.errors import ModelError
-from pixelaudit.core.logits import confidence_margin
+from pixelaudit.core.outcome import Sample
+from pixelaudit.engine.subjects import answered
+from pixelaudit.oracle.search import Search, Subject
 from pixelaudit.core.threat import Linf
 from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
 from pixelaudit.oracle.confirmation import Judge
-from pixelaudit.oracle.criterion import Criterion
+from pixelaudit.oracle.criterion import criterion_for
 from pixelaudit.oracle.gradients import module_form
 from pixelaudit.oracle.probes import cloudy_image
 from pixelaudit.oracle.white_box import white_box
@@ -29,7 +32,7 @@ def why_immovable(model: Model, images: Sequence[Pixels]) -> str:
     """Nothing if some image gets another answer than these do."""
     rng = np.random.default_rng(0)
     search = _Search(model, images[0])
-    stages = [images], _probes(images[0], rng), _by_gradient(model, images, search.label)
+    stages = [images], _probes(images[0], rng), _by_gradient(model, images, search.clean)
     if any(search.moves(batch) for stage in stages for batch in stage):
         return ""
     margins = [search.margin]
@@ -42,37 +45,43 @@ def why_immovable(model: Model, images: Sequence[Pixels]) -> str:
             if pace * (_ROUNDS - done) <= search.margin:
                 break
     assert model.classes is not None
+    subject = search.clean.subject
+    found = subject.sample.details.get("found", [subject.label])
+    answer = " and ".join(repr(model.classes.name(index)) for index in found) or "no label"
     return (
-        f"answers {model.classes.name(search.label)!r} whatever it is shown, so an audit "
+        f"answers {answer} whatever it is shown, so an audit "
         f"would call it robust and mean nothing. {search.likeliest_cause()}"
     )
 
 
 def sits_on_its_cut(model: Model, logits: Floats) -> bool:
     """A lone output that is never negative may still reach 0, which is no sign of a decision."""
-    return model.has_one_output and bool(logits[1] == 0)
+    return model.has_one_output and model.rule.is_argmax and bool(logits[1] == 0)
 
 
 class _Search:
     def __init__(self, model: Model, image: Pixels) -> None:
         self._model, self._judge = model, Judge(model)
-        self.label = int(self._judge.logits([image])[0].argmax())
+        [logits], rule = self._judge.logits([image]), replace(model.rule, top_k=1, watched=())
+        subject = Subject(answered(Sample(0, ""), logits, rule), image, logits, rule)
+        self.clean = Search(subject, target=None, key=0)
+        self._criterion = criterion_for([self.clean], 0, torch.device("cpu"))
         self.closest, self.margin = image, np.inf
         self._seen: list[Floats] = []
 
     def moves(self, images: Sequence[Pixels]) -> bool:
         with suppress(ModelError):  # such an image says nothing
             self._seen.append(raw := self._model.raw(np.stack(images)))
-            rows = self._model.as_logits(raw)
-            margins = np.nan_to_num(confidence_margin(rows, self.label), nan=np.inf)
+            rows = torch.from_numpy(self._model.as_logits(raw))
+            margins = np.nan_to_num(self._criterion.margin(rows[None])[0].numpy(), nan=np.inf)
             best = images[int(margins.argmin())]
             # Answers alone show no way, so that search wanders.
             if margins.min() < self.margin or self._model.output == "labels":
                 self.closest, self.margin = best, float(margins.min())
             if margins.min() <= 0:
                 [logits] = self._judge.logits([best])
-                is_other = logits.argmax() != self.label and not np.isnan(logits).any()
-                return bool(is_other) and not sits_on_its_cut(self._model, logits)
+                is_other = self.clean.is_met_by(self.clean.answer_to(logits))
+                return is_other and not np.isnan(logits).any() and not sits_on_its_cut(self._model, logits)
         return False
 
     def likeliest_cause(self) -> str:
@@ -80,7 +89,7 @@ class _Search:
         if raw.shape[1] == 1:
             return (
                 f"Its one output ran from {np.nanmin(raw):.3g} to {np.nanmax(raw):.3g}: return a "
-                "logit that is cut at 0, or a probability that is cut at 0.5 (--output)"
+                "logit or a probability (--output), and give its --threshold if that is not 0.5"
             )
         if self._model.asks_alone:
             return "Its scores depend on the batch, as with a softmax over the wrong axis"
@@ -114,7 +123,7 @@ def _patched(image: Pixels, rng: np.random.Generator) -> Pixels:
     return patched
 
 
-def _by_gradient(model: Model, images: Sequence[Pixels], label: int) -> Iterator[list[Pixels]]:
+def _by_gradient(model: Model, images: Sequence[Pixels], search: Search) -> Iterator[list[Pixels]]:
     """The steps of a descent, if the model has gradients."""
     try:
         searched = white_box(model.bare, images[0]).model
@@ -125,7 +134,7 @@ def _by_gradient(model: Model, images: Sequence[Pixels], label: int) -> Iterator
     form, threat = module_form(searched, len(images)), Linf(_GRADIENT_RADIUS / 255)
     form.defence = model.defence
     clean = changed = torch.from_numpy(np.stack(images)).to(backend.like.device).float()
-    criterion = Criterion(torch.full((len(images),), label, device=clean.device))
+    criterion = criterion_for([search] * len(images), 0, clean.device)
     for _ in range(_GRADIENT_STEPS):
         try:
             with backend.evaluating():

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pixelaudit.attacks import distinct, score_only_names
-from pixelaudit.attacks.base import Attack, L0Attack, ModelTraits
+from pixelaudit.attacks.base import Attack, L0Attack, ModelTraits, Shape
 from pixelaudit.attacks.suite import file_suite, standard_suite
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
@@ -34,6 +34,11 @@ class Config:
     with_files: bool = False  # the suite's file rows too
     service: Service | None = None  # it has the last word on each file
 
+    @property
+    def searched_shape(self) -> Shape:
+        region = self.options.region
+        return self.first.shape if region is None else region.shape_in(self.first.shape)
+
     def attacks_for(self, model: ModelTraits) -> list[Attack]:
         suite = standard_suite(model.shape, model.access) if self.with_suite else []
         return distinct([*suite, *(file_suite() if self.with_files else []), *self.attacks])
@@ -56,7 +61,7 @@ class Plan:
 
 def make_plan(config: Config, access: Access) -> Plan:
     model, gradients = config.model, access.gradients
-    traits = ModelTraits("gradients", config.first.shape, model.is_random)
+    traits = ModelTraits("gradients", config.searched_shape, model.is_random)
     if gradients.problem:
         traits = traits._replace(access="scores" if access.has_scores else "labels")
     attacks, notes = config.attacks_for(traits), []

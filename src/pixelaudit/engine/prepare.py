@@ -1,6 +1,6 @@
 """Fits a model, data and attacks together, and refuses what cannot work before anything starts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +13,11 @@ from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.core.framing import parse_size
 from pixelaudit.core.resize import frame
 from pixelaudit.data.dataset import Dataset
-from pixelaudit.data.labels import LabelOf, match_labels
+from pixelaudit.data.labels import LabelOf, match_label_sets, match_labels
+from pixelaudit.engine.labelling import Labelling, match_targets, sample_among
+from pixelaudit.core.outcome import TARGETS_BY_IMAGE
+from pixelaudit.core.region import Region
+from pixelaudit.core.rule import Rule
 from pixelaudit.models import Model
 from pixelaudit.models.calibration import calibrate
 
@@ -25,16 +29,33 @@ class Setup:
     model: Model  # calibrated
     classes: Classes
     dataset: Dataset
-    label_of: LabelOf | None
+    labelling: Labelling
     first: Pixels  # an image as the model gets it
     notes: list[str]
     is_resized: bool = False  # some image's pixels are not the model's
+    only: tuple[int, ...] = ()  # the classes to attack, if not all
     clean_logits: Mapping[int, Floats] = field(default_factory=dict)  # known so far, by image
+
+    @property
+    def label_of(self) -> LabelOf | None:
+        return self.labelling.label_of
+
+    def sample(self, limit: int | None, seed: int, including: Sequence[int]) -> list[int]:
+        """Indices of images of the classes to attack."""
+
+        def is_wanted(index: int) -> bool:
+            return not set(self.only).isdisjoint(self.labelling.classes_of(index))
+
+        if not (indices := sample_among(self.dataset, is_wanted, limit, seed, including)):
+            names = " or ".join(map(self.classes.name, self.only))
+            raise InputError(f"no image in {self.dataset.source} is labelled {names}")
+        return indices
 
 
 def prepare(
-    model: Model, dataset: Dataset, indices: Sequence[int], attacks: Sequence[Attack]
-) -> Setup:
+    model: Model, dataset: Dataset, indices: Sequence[int], attacks: Sequence[Attack],
+    only: Sequence[int | str] = (), targets: Dataset | None = None, region: Region | None = None,
+) -> Setup:  # fmt: skip
     original = _first_readable(dataset, indices)
     has_size = model.framing.size is not None
     spread = [*indices[:8], *indices[:: len(indices) // _MEASURED + 1]]
@@ -47,8 +68,14 @@ def prepare(
         dataset = _of_one_size(dataset, parse_size(original.shape[:2]))
     model = calibrate(model, original, dataset.channels, _classes_in(dataset))
     assert model.classes is not None
-    label_of, classes, notes = match_labels(dataset, model.classes)
-    if label_of is None and model.doubt:
+    labelling, classes, notes = _labelling(model, dataset, targets)
+    if only and not dataset.has_labels:
+        raise InputError("to attack only some classes, the images need labels")
+    chosen = tuple(sorted(set(map(classes.index, only))))
+    if model.rule.is_multi_label:
+        model = replace(model, rule=replace(model.rule, watched=chosen))
+    notes += _notes_on_scope(model.rule, classes, chosen, region)
+    if not dataset.has_labels and model.doubt:
         raise InputError(f"without labels, {model.name} cannot be audited: {model.doubt}")
     first = frame(original, model.framing)
     if model.framing.resizer is not None and not has_size:
@@ -74,14 +101,19 @@ def prepare(
     if model.returns_nan:
         notes.append("The model returns NaN for black, white or noise, so some searches may fail.")
     for attack in attacks:
-        attack.check_fits(first.shape)
+        attack.check_fits(first.shape if region is None else region.shape_in(first.shape))
+        attack.check_rule(model.rule, has_region=region is not None)
+        if attack.required_confidence and model.output == "labels":
+            raise InputError(f"{attack} needs scores, and {model.name} gives only its answer")
+        if attack.target == "given" and targets is None:
+            raise InputError(f"{attack} needs a target for each image: give --targets (targets=)")
         if attack.file and is_windowed(dataset):
             raise InputError(
                 f"{attack} writes 8-bit files, which a service would not read as it does data "
                 "with --bits or --window: leave out its file option"
             )
         notes += [note for note in attack.notes() if note not in notes]
-        if attack.target is not None and attack.target not in ("all", "random"):
+        if attack.target is not None and attack.target not in ("all", *TARGETS_BY_IMAGE):
             classes.index(attack.target)
     model, notes = replace(model, classes=classes), [*dataset.notes, *notes]
     return Setup(model, classes, dataset, label_of, first, notes, is_resized)
@@ -89,6 +121,37 @@ def prepare(
 
 def is_windowed(dataset: Dataset) -> bool:
     return "bits" in dataset.paths or "window" in dataset.paths
+
+
+def _labelling(
+    model: Model, dataset: Dataset, targets: Dataset | None
+) -> tuple[Labelling, Classes, list[str]]:
+    assert model.classes is not None
+    if model.rule.is_multi_label:
+        labels_of, classes, notes = match_label_sets(dataset, model.classes)
+        labelling = Labelling(labels_of=labels_of)
+    else:
+        label_of, classes, notes = match_labels(dataset, model.classes)
+        labelling = Labelling(label_of)
+    if targets is not None:
+        labelling = replace(labelling, target_of=match_targets(targets, dataset, classes))
+    return labelling, classes, notes
+
+
+def _notes_on_scope(
+    rule: Rule, classes: Classes, only: Sequence[int], region: Region | None
+) -> Iterator[str]:
+    if not rule.is_argmax:
+        yield rule.in_words(classes.name(1))
+    names = " or ".join(map(classes.name, only))
+    if rule.is_multi_label and not only:
+        yield "An image is right if all of its labels are, and an attack may turn any of them."
+    elif rule.is_multi_label:
+        yield f"Only images with {names} were audited, and the only error is to miss that."
+    elif only:
+        yield f"Only images of {names} were audited, so each accuracy is their recall."
+    if region is not None:
+        yield f"Attacks could change only {region}."
 
 
 def _classes_in(dataset: Dataset) -> Classes | None:

@@ -9,6 +9,7 @@ from pixelaudit.attacks.base import Attack
 from pixelaudit.engine.check import OVERRIDDEN
 from pixelaudit.engine.plan import Plan
 from pixelaudit.engine.prepare import Setup
+from pixelaudit.models.rules import MULTI_LABEL
 from pixelaudit.store import AttackRecord, RunInfo, RunReader
 
 _PART = "Part of this run"
@@ -20,7 +21,8 @@ def attack_record(attack: Attack, plan: Plan) -> AttackRecord:
     return AttackRecord(
         text=str(attack),
         threat_model=attack.threat_model,
-        criterion={"target": None if attack.target is None else str(attack.target)},
+        criterion={"target": None if attack.target is None else str(attack.target)}
+        | ({"confidence": attack.required_confidence} if attack.required_confidence else {}),
         access=first.attack.access,
         queries=plan.caps[str(attack)],
         evaluator=plan.evaluator if attack.edits_one_pixel and not attack.file else "dense",
@@ -37,9 +39,9 @@ def run_info(setup: Setup, plan: Plan, options: dict[str, Any], **given: Any) ->
         size=list(setup.first.shape),
         classes=setup.classes.count,
         class_names=list(setup.classes.names),
-        output=str(setup.model.output),
+        output=MULTI_LABEL if setup.model.rule.is_multi_label else str(setup.model.output),
         data=setup.dataset.source,
-        labels="predicted" if setup.label_of is None else "given",
+        labels="given" if setup.dataset.has_labels else "predicted",
         evaluator=plan.evaluator,
         evaluator_reason=plan.reason,
         precision=plan.precision,

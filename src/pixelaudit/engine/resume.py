@@ -29,7 +29,9 @@ _SCORED_AGAIN = 8
 def job_identity(setup: Setup, config: Config) -> dict[str, Any]:
     """All that a run's outcomes depend on, besides its images and attacks."""
     return identity_of(setup.model) | {
-        "labels": "predicted" if setup.label_of is None else "given",
+        "labels": "given" if setup.dataset.has_labels else "predicted",
+        "only": setup.only or None,
+        "region": config.options.region,
         "seed": config.seed,
         "evaluator": config.options.evaluator,
         "precision": config.options.precision,
@@ -93,8 +95,10 @@ def require_same_images(
         item, name = read_item(setup, places[stored.index]), stored.name
         if item.clean is not None and image_digest(item.clean) != stored.digest:
             raise _refusal(run, f"was begun with other image content, first in image {name}")
-        if item.sample.label not in (None, stored.label):
-            raise _refusal(run, f"was begun with other labels, first for image {name}")
+        is_same = all(stored.details.get(k) == value for k, value in item.sample.details.items())
+        if item.sample.label not in (None, stored.label) or not is_same:
+            raise _refusal(run, f"was begun with other labels or targets, first for image {name}"
+            )
         image = item.clean if turn % step == 0 else None
         if image is not None and not answers_as_stored(setup.model, image, stored):
             raise _refusal(run, f"was begun with {OTHER_SCORES}")

@@ -9,7 +9,7 @@ import numpy as np
 from pixelaudit.attacks.base import Round
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.errors import ModelError, UnreadableError
-from pixelaudit.core.logits import softmax
+from pixelaudit.core.rule import Rule
 from pixelaudit.core.outcome import Outcome, Sample, Status, model_failed
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import image_digest
@@ -70,7 +70,7 @@ class Unattacked:
 def read_item(setup: Setup, index: int, with_photo: bool = False) -> Item:
     sample = Sample(index, setup.dataset.names[index])
     try:
-        sample = replace(sample, label=None if setup.label_of is None else setup.label_of(index))
+        sample = setup.labelling.describe(sample)
         photo = setup.dataset.read(index)
         clean = frame(photo, setup.model.framing)
         # An attacker may upload a grey photo in colour.
@@ -84,28 +84,38 @@ def read_item(setup: Setup, index: int, with_photo: bool = False) -> Item:
 def subjects(
     judge: Judge, breaker: CircuitBreaker, items: Sequence[Item]
 ) -> list[Subject | Unattacked]:
+    rule = judge.model.rule
     unknown = [item.clean for item in items if item.clean is not None and item.logits is None]
     answers = iter(breaker.each(lambda part: judge.logits(unknown[part]), len(unknown)))
     return [
         item.error(item.problem)
         if item.clean is None
-        else as_subject(item, next(answers) if item.logits is None else item.logits)
+        else as_subject(item, next(answers) if item.logits is None else item.logits, rule)
         for item in items
     ]
 
 
-def as_subject(item: Item, logits: Floats | ModelError) -> Subject | Unattacked:
+def as_subject(item: Item, logits: Floats | ModelError, rule: Rule) -> Subject | Unattacked:
     assert item.clean is not None
     if isinstance(logits, ModelError):
         return item.error(model_failed(logits))
     if not np.isfinite(logits).all():
         return item.error("the model returned NaN or infinity")
-    index, name, prediction = item.sample.index, item.sample.name, int(logits.argmax())
-    label = prediction if item.sample.label is None else item.sample.label
-    confidence = float(softmax(logits)[prediction])
-    sample = Sample(index, name, label, prediction, confidence, image_digest(item.clean))
+    sample = answered(replace(item.sample, digest=image_digest(item.clean)), logits, rule)
     if item.revisit is not None:  # a random model's first answer stands
-        return Subject(next(iter(item.revisit.earlier.values())).sample, item.clean, logits)
-    if prediction != label:
-        return Unattacked(sample, Status.ALREADY_WRONG, "", item.done)
-    return Subject(sample, item.clean, logits)
+        return Subject(next(iter(item.revisit.earlier.values())).sample, item.clean, logits, rule)
+    subject = Subject(sample, item.clean, logits, rule)
+    is_right = bool(subject.rivals) if rule.is_multi_label else sample.prediction == sample.label
+    return subject if is_right else Unattacked(sample, Status.ALREADY_WRONG, "", item.done)
+
+
+def answered(sample: Sample, logits: Floats, rule: Rule) -> Sample:
+    """Without labels, the model's own answer stands in for them."""
+    if rule.is_multi_label:
+        found = np.flatnonzero(rule.chosen(logits)).tolist()
+        details = {"labels": found, **sample.details, "found": found}
+        sample = replace(sample, label=len(logits), details=details)
+    elif sample.label is None:
+        sample = replace(sample, label=rule.best(logits))
+    answer = rule.answer(logits, sample)
+    return replace(sample, prediction=answer, confidence=rule.confidence(logits, answer))

@@ -40,7 +40,10 @@ class Task:
         self.examples: dict[int | None, Example] = {}
         self.found_by = ""  # the name of the stage that last found an example
         self.is_covered = False  # the image resisted a larger budget
-        self._target, self._classes = self._chosen_target(classes), classes.count
+        self._target = self._chosen_target(classes)
+        self._excuse = self._why_not_searched()
+        # Under any other criterion, an example for one class says nothing of the others.
+        self._shares_targets = subject.rule.is_argmax and not attack.required_confidence
         self._borrowed: tuple[StopReason, float | None] | None = None
         self._stage = attack
         self._hints: Ints | None = None
@@ -54,11 +57,11 @@ class Task:
     @property
     def is_open(self) -> bool:
         """Whether another stage could add anything."""
-        if self._target == self._subject.label or any(s.failure for s in self.searches):
+        if self._excuse or any(s.failure for s in self.searches):
             return False
         if self._earlier is not None and self._earlier.examples:  # only fewer pixels would
             return not self.found_by
-        return len(self.examples) < (self._classes - 1 if self.attack.target == "all" else 1)
+        return len(self.examples) < (len(self._subject.rivals) if self.attack.target == "all" else 1)
 
     @property
     def has_resisted(self) -> bool:
@@ -84,8 +87,8 @@ class Task:
     def begin(self, stage: Attack, hints: Ints | None) -> None:
         self._stage, self._hints, self._begun, self._shared = stage, hints, 0, {}
         self._targets = [self._target]
-        if stage.target == "all" and not _has_one_search(stage):
-            self._targets = np.argsort(-self._subject.logits, kind="stable")[1:].tolist()
+        if stage.target == "all" and not (self._shares_targets and _has_one_search(stage)):
+            self._targets = [*self._subject.rivals]
 
     def next_wave(self) -> list[Search]:
         """It is empty once the stage is over."""
@@ -95,7 +98,7 @@ class Task:
         left = [t for t in left if self._allowance(t) != 0]
         if not left or not self.is_open:
             return []
-        takes_any_class = is_all and stage.stops_at_success
+        takes_any_class = is_all and stage.stops_at_success and self._shares_targets
         count = self._begun + 1 if takes_any_class else len(left)
         reached = {subject.label, *(example.prediction for example in self.examples.values())}
         self._wave = [
@@ -165,8 +168,8 @@ class Task:
 
     def _verdict(self) -> tuple[Status, str]:
         searches, earlier = self.searches, self._earlier
-        if self._target == self._subject.label:
-            return Status.SKIPPED, StopReason.OWN_TARGET
+        if self._excuse:
+            return self._excuse
         if self.examples:
             return Status.FOOLED, self._why_fooled()
         if failure := max((search.failure for search in searches), default=""):
@@ -215,8 +218,22 @@ class Task:
         target, subject = self.attack.target, self._subject
         if target is None or target == "all":
             return None
+        if target == "given":
+            return int(subject.sample.details["target"])
+        if target == "least-likely":
+            return subject.rivals[-1]
         if target != "random":
             return classes.index(target)
         # Not the attack's stream: attacks are only comparable if they share their targets.
         shared = stream(self._seed, subject.sample.digest or "", "target")
-        return int(shared.choice(np.delete(np.arange(classes.count), subject.label)))
+        return int(shared.choice(sorted(subject.rivals)))
+
+    def _why_not_searched(self) -> tuple[Status, str] | None:
+        subject, target = self._subject, self._target
+        if not subject.rule.is_multi_label:
+            return (Status.SKIPPED, StopReason.OWN_TARGET) if target == subject.label else None
+        errors = subject.rule.errors(subject.logits, subject.sample)
+        if target is not None and not subject.rule.signs(subject.sample)[target]:
+            return Status.SKIPPED, StopReason.NOT_WATCHED
+        worst = errors.max() if target is None else errors[target]
+        return (Status.ALREADY_WRONG, "") if worst > 0 and self.attack.target != "all" else None

@@ -54,7 +54,7 @@ class Worker:
         assert config.model.classes is not None
         self._classes, self._seed = config.model.classes, config.seed
         self._service = config.service
-        attacks = config.attacks_for(ModelTraits("gradients", config.first.shape))
+        attacks = config.attacks_for(ModelTraits("gradients", config.searched_shape))
         self._access = Access(config.model, config.first, attacks, config.options)
         self.plan = make_plan(config, self._access)
         self._images = 0  # in the shards under way

@@ -5,17 +5,32 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias, get_args
+from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints
+from pixelaudit.core.outcome import TARGETS_BY_IMAGE
 from pixelaudit.core.threat import Norm, ThreatModel, threat_model
 from pixelaudit.core.upload import Upload
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.store import AttackRecord, RunReader, queries
 
-Target: TypeAlias = int | str | None  # a class, "random", or None for any wrong answer
+_IN_WORDS = {
+    "random": "a random class",
+    "least-likely": "the least likely class",
+    "given": "the class given for each image",
+}
+
+
+class Confident(NamedTuple):
+    """An answer that is wrong by a margin. A search for one overlooks those that are barely so."""
+
+    target: int | str | None
+    logits: float
+
+
+Target: TypeAlias = int | str | Confident | None  # a class, one for each image, or None for any
 
 _ROUND_LENGTHS = [
     round(digits * 10.0**power, 4) for power in range(-3, 4) for digits in (1, 1.5, 2, 3, 5, 7)
@@ -80,27 +95,30 @@ def is_among(threat: ThreatModel, searched: Iterable[ThreatModel]) -> bool:
 
 
 def target_name(run: RunReader, target: Target) -> str:
+    if isinstance(target, Confident):
+        aim = "any wrong class" if target.target is None else target_name(run, target.target)
+        return f"{_IN_WORDS.get(aim, aim)}, by a margin of {target.logits:g} logits"
     return run.info.class_name(target) if isinstance(target, int) else str(target)
 
 
 def change_in_words(threat: ThreatModel, target: str | None) -> str:
     if target is None:
         return str(threat)
-    return f"{threat}, targeted at {'a random class' if target == 'random' else target}"
+    return f"{threat}, targeted at {_IN_WORDS.get(target, target)}"
 
 
 def target_of(run: RunReader, attack: AttackRecord) -> Target:
     """`target=all` tries every wrong class, so it is as thorough as no target."""
-    if attack.target in (None, "all"):
-        return None
-    if attack.target == "random":
-        return "random"
-    index = queries.target_class(run, attack)
-    return attack.target if index is None else index
+    target: int | str | None = None if attack.target == "all" else attack.target
+    if target not in (None, *TARGETS_BY_IMAGE):
+        index = queries.target_class(run, attack)
+        target = target if index is None else index
+    return Confident(target, attack.confidence) if attack.confidence else target
 
 
 def _reach(run: RunReader, target: Target, attacks: list[AttackRecord]) -> Reach:
-    rows = queries.smallest_examples(run, attacks, target)
+    aim = target.target if isinstance(target, Confident) else target
+    rows = queries.smallest_examples(run, attacks, aim)
     samples, smallest, searched = np.array(rows, float).reshape(-1, 3).T
     threats = [attack.threat_model for attack in attacks]
     limits = _limits(run, attacks[0].norm, threats, smallest)

@@ -1,17 +1,18 @@
-"""A floor for robust accuracy, which a build can be failed on."""
+"""A floor for accuracy or recall, which a build can be failed on."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import cast
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
-from pixelaudit.core.outcome import Status
+from pixelaudit.core.outcome import TARGETS_BY_IMAGE, Status
 from pixelaudit.core.threat import Norm, ThreatModel, threat_model, threat_model_for_eps
+from pixelaudit.core.upload import FileFormat
 from pixelaudit.metrics.accuracy import (
     Target,
     change_in_words,
@@ -21,109 +22,163 @@ from pixelaudit.metrics.accuracy import (
     target_of,
 )
 from pixelaudit.metrics.rates import Rate
+from pixelaudit.metrics.recall import Recalls
 from pixelaudit.store import RunReader, queries
 
 _NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
-_TARGET = re.compile(r"(?:^|,)\s*target\s*=([^:,]+)(?:,|(?=:))", re.IGNORECASE)
-_FORM = re.compile(
-    rf"(?:(pixels|linf|l2)=({_NUMBER})(?:/([1-9]\d{{0,8}}))?)?(?(1):|:?)({_NUMBER})(%?)",
-    re.IGNORECASE,
-)
+_SHARE = re.compile(rf"({_NUMBER})(%?)")
+_LIMIT = re.compile(rf"({_NUMBER})(?:/([1-9]\d{{0,8}}))?")
+_KEYS = (*get_args(Norm), "clean", "target", "class", "file")
 _ONLY_TARGETED = (
-    "a targeted attack cannot show accuracy against every wrong answer: add an attack without a "
-    "target, or name the target in the threshold, as in target=CLASS:85%"
+    "a targeted attack, or one with a confidence, cannot show accuracy against every wrong answer: "
+    "add a plain attack, or name the target in the threshold, as in target=CLASS:85%"
 )
+
+
+class _Figure(NamedTuple):
+    name: str
+    rate: Rate
+    counted_as_wrong: dict[str, int]  # images, by why they are not known to be right
 
 
 @dataclass(frozen=True)
 class Threshold:
+    """It is for the lowest of the figures that its conditions allow, in files or not."""
+
     share: Fraction
-    threat: ThreatModel | None  # None for the one with the lowest accuracy
+    threat: ThreatModel | None = None
     target: str | None = None
+    label: str | None = None  # it is for the recall of this class
+    file: str | None = None
+    is_clean: bool = False
 
     @classmethod
     def parse(cls, given: str | float) -> "Threshold":
         """A number above 1 is a percentage, with or without its sign."""
-        aim = _TARGET.search(str(given))
-        if not (match := _FORM.fullmatch("".join(_TARGET.sub("", str(given), 1).split()))):
-            raise InputError(
-                f"cannot read the threshold {given!r}: write 40%, 0.4, pixels=1:40%, "
-                "linf=2/255:40%, l2=0.5:40% or linf=2/255,target=cat:40%"
-            )
-        norm, top, bottom, number, percent = match.groups()
-        share = Fraction(number) / (100 if percent or Fraction(number) > 1 else 1)
-        target = aim[1].strip() if aim and aim[1].strip() != "all" else None
+        unreadable = InputError(
+            f"cannot read the threshold {given!r}: write 40%, 0.4, clean:95%, pixels=1:40%, "
+            "l2=0.5:40% or linf=2/255:40%. Before the colon, add class=NAME, target=NAME or "
+            "file=jpeg, as in linf=2/255,class=cat:40%"
+        )
+        head, _, tail = str(given).rpartition(":")
+        pairs = [part.partition("=") for part in filter(str.strip, head.split(","))]
+        terms = {key.strip().lower(): value.strip() for key, _, value in pairs}
+        norms = [cast(Norm, key) for key in terms if key in get_args(Norm)]
+        is_known = all(key in _KEYS and bool(value) != (key == "clean") for key, value in terms.items())
+        match = _SHARE.fullmatch("".join(tail.split()))
+        if not match or not is_known or len(terms) < len(pairs) or len(norms) > 1:
+            raise unreadable
+        share = Fraction(match[1]) / (100 if match[2] or Fraction(match[1]) > 1 else 1)
         if share > 1:
             raise InputError(f"no accuracy can reach the threshold {given}")
-        if norm is None:
-            return cls(share, None, target)
-        norm, limit = cast(Norm, norm.lower()), float(top) / int(bottom or 1)
-        threat = (
-            threat_model(norm, int(limit))
-            if norm == "pixels"
-            else threat_model_for_eps(norm, limit)
-        )
-        if not threat.limit or (norm == "linf" and limit >= 1):
-            raise InputError(f"the budget in {given} is 1 pixel or more, or an eps such as 8/255")
-        return cls(share, threat, target)
+        file = terms["file"].lower().replace("jpg", "jpeg") if "file" in terms else None
+        if file not in (None, *get_args(FileFormat)):
+            raise unreadable
+        if ("clean" in terms and terms.keys() - {"clean", "class"}) or {"class", "target"} <= {*terms}:
+            raise InputError(f"the conditions of the threshold {given} do not go together")
+        target = None if terms.get("target") == "all" else terms.get("target")
+        threshold = cls(share, None, target, terms.get("class"), file, "clean" in terms)
+        if not norms:
+            return threshold
+        if not (limit := _LIMIT.fullmatch("".join(terms[norms[0]].split()))):
+            raise unreadable
+        return replace(threshold, threat=_budget(norms[0], float(limit[1]) / int(limit[2] or 1)))
 
     def require_among(self, attacks: Sequence[tuple[ThreatModel, object]]) -> None:
         """Refuses it if attacks with these threat models and targets cannot decide it."""
+        if self.is_clean:
+            return
         self._require_threat([threat for threat, _ in attacks])
         is_untargeted = self.target is None
-        if not self._is_searched(
-            [b for b, aim in attacks if (aim in (None, "all")) == is_untargeted]
-        ):
+        own = [threat for threat, aim in attacks if (aim in (None, "all")) == is_untargeted]
+        if self.label is None and not self._allowed(own):
             raise InputError(_ONLY_TARGETED if is_untargeted else self._no_such_search())
 
     def shortfall(self, run: RunReader) -> str | None:
         """An image with an error or an inconclusive search is not known to be robust."""
-        self._require_threat([attack.threat_model for attack in run.attacks])
+        if not self.is_clean:
+            self._require_threat([attack.threat_model for attack in run.attacks])
         wanted = f"{float(100 * self.share):.10g}%"
         if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
-        target, failed = self._target_in(run), queries.samples_with(run, Status.ERROR)
-        rates = {
-            threat_model(norm, limit): Rate(
-                len(np.setdiff1d(reach.verdicts(limit)[0], failed)),
-                run.info.images if target is None else len(reach.samples),
-            )
-            for (aim, norm), reach in reaches(run).items()
-            if aim == target and self._is_searched(reach.threats)
-            for limit in ([self.threat.limit or 0] if self.threat else reach.limits)
-        }
-        if not rates and target is None:
+        figures = list(self._accuracies(run) if self.label is None else self._recalls(run))
+        if not figures and self.target is None:
             return _ONLY_TARGETED
-        if not rates:
+        if not figures:
             raise InputError(self._no_such_search())
-        threat, rate = min(rates.items(), key=lambda row: row[1].value or 0)
+        name, rate, unknown = min(figures, key=lambda figure: figure.rate.value or 0)
         if rate.total and Fraction(rate.count, rate.total) >= self.share:
             return None
-        change = change_in_words(threat, None if target is None else target_name(run, target))
-        reach = reaches(run)[target, threat.norm]
-        decided = np.concatenate([*reach.verdicts(threat.limit or 0), failed])
-        undecided = np.setdiff1d(reach.samples, decided).tolist()
-        unknown = {"with errors": failed, "inconclusive": undecided}
-        counts = " and ".join(f"{len(own):,} {kind}" for kind, own in unknown.items() if own)
+        counts = " and ".join(f"{count:,} {kind}" for kind, count in unknown.items() if count)
         counting = f", counting {counts} as wrong" if counts else ""
-        return f"accuracy within {change} is {rate}{counting}, below {wanted}"
+        return f"{name} is {rate}{counting}, below {wanted}"
 
-    def _is_searched(self, threats: Sequence[ThreatModel]) -> bool:
-        return bool(threats) if self.threat is None else is_among(self.threat, threats)
+    def _accuracies(self, run: RunReader) -> Iterator[_Figure]:
+        if self.is_clean:
+            _, answered, right = queries.clean_counts(run)
+            unknown = {"with errors": run.info.images - answered}
+            yield _Figure("clean accuracy", Rate(right, run.info.images), unknown)
+            return
+        target, failed = self._target_in(run), queries.samples_with(run, Status.ERROR)
+        aim = None if target is None else target_name(run, target)
+        for upload in (*run.uploads, None):
+            for (own, _), reach in reaches(run, upload).items():
+                if own != target or not self._allowed(reach.threats):
+                    continue
+                total = run.info.images if target is None else len(reach.samples)
+                for limit in [self.threat.limit or 0] if self.threat else reach.limits:
+                    right_ones, wrong = reach.verdicts(limit)
+                    undecided = np.setdiff1d(reach.samples, [*right_ones, *wrong, *failed])
+                    yield _Figure(
+                        f"accuracy within {change_in_words(reach.threats[0].within(limit), aim)}",
+                        Rate(len(np.setdiff1d(right_ones, failed)), total),
+                        {"with errors": len(failed), "inconclusive": len(undecided)},
+                    )
+
+    def _recalls(self, run: RunReader) -> Iterator[_Figure]:
+        label = _classes_of(run).index(self.label or "")
+        name, recalls = f"recall of {run.info.class_name(label)}", Recalls(run)
+        if label not in recalls.clean():
+            raise InputError(f"the run has no image of {self.label}, and so no recall for it")
+        if self.is_clean:
+            yield _Figure(f"clean {name}", recalls.clean()[label].rate, {})
+            return
+        for threat, table in recalls.under_attack(self.threat).items():
+            if self._allowed([threat]):
+                rate, undecided = table[label]
+                yield _Figure(f"{name} within {threat}", rate, {"undecided": undecided})
+
+    def _allowed(self, threats: Sequence[ThreatModel]) -> bool:
+        """Whether a search with one of these threat models bears on it."""
+        own = [t for t in threats if self.file in (None, t.upload and t.upload.format)]
+        at_input = [replace(threat, upload=None) for threat in own]
+        return bool(own) if self.threat is None else is_among(self.threat, at_input)
 
     def _require_threat(self, searched: Sequence[ThreatModel]) -> None:
-        if not self._is_searched(searched):
+        if not self._allowed(searched):
             known = ", ".join(dict.fromkeys(str(b) for b in searched if b.limit)) or "other norms"
-            raise InputError(f"no attack searches {self.threat}, only {known}")
+            wanted = filter(None, [self.threat, self.file and f"a {self.file.upper()} file"])
+            raise InputError(f"no attack searches {' in '.join(map(str, wanted))}, only {known}")
 
     def _no_such_search(self) -> str:
         within = f" within {self.threat}" if self.threat else ""
         return f"no attack aims at {self.target}{within}"
 
     def _target_in(self, run: RunReader) -> Target:
-        if self.target in (None, "random"):
+        if self.target in (None, *TARGETS_BY_IMAGE):
             return self.target
         for attack in run.attacks:
             if attack.target == self.target and isinstance(index := target_of(run, attack), int):
                 return index
-        return Classes(run.info.classes, tuple(run.info.class_names)).index(str(self.target))
+        return _classes_of(run).index(str(self.target))
+
+
+def _budget(norm: Norm, limit: float) -> ThreatModel:
+    threat = threat_model(norm, int(limit)) if norm == "pixels" else threat_model_for_eps(norm, limit)
+    if not threat.limit or (norm == "linf" and limit >= 1):
+        raise InputError(f"a threshold's budget is 1 pixel or more, or an eps such as 8/255, not {limit:g}")
+    return threat
+
+
+def _classes_of(run: RunReader) -> Classes:
+    return Classes(run.info.classes, tuple(run.info.class_names))

@@ -25,8 +25,9 @@ def masking_findings(run: RunReader) -> Iterator[str]:
 
 
 def _against(run: RunReader, target: str | None) -> list[str]:
-    white_box = [a for a in run.attacks if a.target == target and a.access == "gradients"]
-    black_box = [a for a in run.attacks if a.target == target and a.access != "gradients"]
+    alike = [a for a in run.attacks if a.target == target and not a.confidence]
+    white_box = [attack for attack in alike if attack.access == "gradients"]
+    black_box = [attack for attack in alike if attack.access != "gradients"]
     findings = []
     for threat in dict.fromkeys(a.threat_model for a in white_box if a.threat_model.limit):
         blind, guided = (fooled_samples(run, side, threat) for side in (black_box, white_box))

@@ -11,12 +11,14 @@ from pixelaudit.core.upload import Upload
 from pixelaudit.metrics.accuracy import accuracy_curves, target_name
 from pixelaudit.metrics.masking import masking_findings
 from pixelaudit.metrics.rates import Rate
+from pixelaudit.metrics.recall import Recall, Recalls
 from pixelaudit.metrics.shortcuts import Shortcut, find_shortcuts
 from pixelaudit.store import AttackRecord, RunInfo, RunReader, queries
 
 # Each goes on from "The search pixel:pixels=1", and takes a number of images.
 _REASON_NOTES = {
     StopReason.OWN_TARGET: "skipped {}, whose true class is the target.",
+    StopReason.NOT_WATCHED: "skipped {}, where its target is not a label that counts.",
     StopReason.NO_RESPONSE: "is inconclusive on {}, whose scores it never saw move.",
     StopReason.LESS_CONFIDENT: "fooled {} with less than the confidence asked for.",
     StopReason.NO_GRADIENT: "is inconclusive on {}, where its gradient was zero or NaN.",
@@ -78,6 +80,8 @@ class Summary:
     inconclusive: int  # images on which some search could learn nothing
     shortcuts: list[Shortcut]
     controls: dict[Upload, Rate]  # the photos that are still right when they are only saved again
+    # For each class by its number: without an attack, under the key None, and in each threat model.
+    recall: dict[ThreatModel | None, dict[int, Recall]]
 
     @property
     def is_partial(self) -> bool:
@@ -143,6 +147,13 @@ class Summary:
                 for target, curve in self.targeted.items()
                 for threat, rate in curve.items()
             ],
+            "recall_by_class": [
+                {"class": self.info.class_name(label), "undecided": undecided}
+                | ({"norm": threat.norm, "limit": threat.limit} | _file_of(threat) if threat else {})
+                | rate.as_dict()
+                for threat, table in self.recall.items()
+                for label, (rate, undecided) in table.items()
+            ],
             "attacks": [attack.as_dict() for attack in self.attacks],
             "notes": self.notes,
         }
@@ -173,10 +184,12 @@ def _summary(run: RunReader) -> Summary:
         notes += masking_findings(run)
     curves = accuracy_curves(run)
     targeted = {target_name(run, aim): curve for aim, curve in curves.items() if aim is not None}
+    recalls = Recalls(run)
     inconclusive = len(queries.samples_with(run, Status.INCONCLUSIVE))
     return Summary(
         run.info, images, errors, clean, curves[None], attacks, notes, targeted, inconclusive,
         find_shortcuts(run), {u: Rate(*queries.control_counts(run, u)) for u in run.uploads},
+        {None: recalls.clean(), **({} if run.info.is_partial else recalls.under_attack())},
     )  # fmt: skip
 
 

@@ -16,6 +16,7 @@ from pixelaudit.core.resize import frame
 from pixelaudit.models.answers import are_plainly_answers, choose_answers, classes_of, one_hot
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import choose_output, scores_in
+from pixelaudit.models.rules import fitted_rule
 from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about, logits_of
 
 # Past this share of the largest logit, a batch would mislead a search, and not only a close call.
@@ -77,12 +78,17 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
         is_random = _wavers_between(model, probes, together.argmax(1))
     seen = np.concatenate([together, first, dim])
     kind = _kind_of(seen, model.output)
+    if model.rule.is_multi_label and model.output is None and kind != "logits":
+        # Sigmoids may happen to add up to 1, and negative logits to look like their logarithms.
+        kind = "sigmoids" if np.nanmin(seen) >= 0 and np.nanmax(seen) <= 1 else "logits"
+    rule = fitted_rule(model.rule, kind, together.shape[1])
     height, width, channels = image.shape
     model = replace(
         model,
         framing=replace(model.framing, size=(height, width), channels=channels),
         output=kind,
-        doubt=model.doubt if model.output else doubt_about(seen, kind),
+        rule=rule,
+        doubt=model.doubt if model.output or rule.is_multi_label else doubt_about(seen, kind),
         has_coarse_scores=not _have_all_digits(together).any(),
         has_one_output=together.shape[1] == 1,
         is_random=is_random,

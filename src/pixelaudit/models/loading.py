@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.framing import Interpolation
@@ -33,8 +33,10 @@ def load_model(
     layout: Layout | None = None,
     weights: str | os.PathLike[str] | None = None,
     classes: Sequence[str] | int | None = None,
-    output: OutputKind | None = None,
+    output: OutputKind | Literal["multi-label"] | None = None,
     output_name: str | int | None = None,
+    threshold: float | Sequence[float] | None = None,
+    top_k: int = 1,
     device: str = "auto",
     trust: bool = False,
     timeout: float = Wanted.timeout,
@@ -55,12 +57,17 @@ def load_model(
     An image is resized straight to `size`, unless the model has a way of its own. With `resize`,
     its shorter side is brought to that length, and its centre is cropped to `size`, as by
     torchvision's `Resize` and `CenterCrop`. `interpolation` is bilinear, or the model's own.
+
+    The highest score is the answer, unless one of these says otherwise. `threshold` is the
+    probability above which a model with two classes answers the second. With `output="multi-label"`
+    each output is a label, and `threshold` is one for all or one for each. With `top_k`, an answer
+    is right if the label is among that many highest scores.
     """
     kernel = interpolation.value if isinstance(interpolation, Enum) else interpolation
     wanted = Wanted(
         size, channels, mean, std, scale, bgr, preset, layout, weights, classes, output,
         output_name, device, trust, timeout, retries, rate_limit, max_batch, resize,
-        cast(Interpolation | None, kernel),
+        cast(Interpolation | None, kernel), threshold, top_k,
     )  # fmt: skip
     return _load(source, wanted, are_options_shared=False)
 
@@ -97,13 +104,18 @@ def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
         model = _wrap(loaded, name, wanted, is_ours)
         stated = wanted.classes_for(None)
         weights = os.fspath(wanted.weights) if wanted.weights else None
+        rule = {
+            "threshold": list(wanted.rule.thresholds) or None,
+            "top_k": wanted.rule.top_k if wanted.rule.top_k > 1 else None,
+        }
         model = replace(
             model,
             framing=wanted.with_geometry(model.framing, name),
             classes=wanted.classes_for(loaded.classes),
-            output=wanted.output,
+            output=None if wanted.output == "multi-label" else wanted.output,
+            rule=wanted.rule,
             output_name=None if wanted.output_name is None else str(wanted.output_name),
-            provenance=replace(model.provenance, weights=weights),
+            provenance=replace(model.provenance, weights=weights, rule=rule),
             wanted_device=wanted.device,
         )
         options |= {
@@ -112,6 +124,7 @@ def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
             "interpolation": wanted.interpolation,
             "channels": wanted.channels,
             "output": wanted.output,
+            **rule,
             "layout": wanted.layout,
             "output_name": model.output_name,
             **{option: model.settings[option] for option in given if option in model.settings},
@@ -134,7 +147,8 @@ def _wrap(loaded: Loaded, name: str, wanted: Wanted, is_ours: bool) -> Model:
     if "torch" in sys.modules and isinstance(network, sys.modules["torch"].nn.Module):
         from pixelaudit.models.torch_module import why_not_a_classifier, wrap_module
 
-        if wanted.output is None and (reason := why_not_a_classifier(network)):
+        is_stated = wanted.output is not None or wanted.rule.is_multi_label
+        if not is_stated and (reason := why_not_a_classifier(network)):
             raise InputError(
                 f"{name} does not choose one class: {reason}. If its highest output is its answer "
                 "after all, say --output logits (output=)"

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.backoff import Backoff, users_code
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import ModelError
+from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
+from pixelaudit.core.rule import Rule
 from pixelaudit.models.answers import choose_answers, one_hot
 from pixelaudit.models.outputs import Outputs, choose_output, named_outputs, scores_in
 from pixelaudit.models.provenance import Provenance
@@ -30,6 +31,7 @@ class Model:
     classes: Classes | None = None
     output: OutputKind | None = None
     output_name: str | None = None  # which of its outputs holds the scores
+    rule: Rule = field(default_factory=Rule)
     doubt: str = ""  # why the highest score may not be its answer
     provenance: Provenance = field(default_factory=Provenance)
     code: Mapping[str, str] = field(default_factory=dict)  # digests of the files that built it
@@ -112,6 +114,11 @@ class Model:
     def for_inputs(self) -> "Model":
         """For images that it has framed before, and must not resize a second time."""
         return replace(self, framing=self.framing.for_inputs)
+
+    def require_one_class(self, job: str) -> None:
+        if not self.rule.gives_one_class:
+            kind = "several labels" if self.rule.is_multi_label else f"its top {self.rule.top_k}"
+            raise InputError(f"{job} needs a model that answers one class, and {self.name} gives {kind}")
 
     def as_logits(self, raw: Floats) -> Floats:
         return logits_of(raw, self.output or "logits")

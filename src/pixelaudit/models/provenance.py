@@ -21,6 +21,7 @@ class Provenance:
     weights: str | None = None
     defences: tuple[str, ...] = ()
     output_name: str | None = None  # if it has several outputs
+    rule: Mapping[str, Any] = field(default_factory=dict)  # its threshold and top_k
     # What gives it again. A model that was handed over in memory has no source.
     source: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)  # as the command takes them
@@ -49,6 +50,7 @@ class Provenance:
             "weights": self.weights,
             "defences": list(self.defences) or None,
             "output_name": self.output_name,
+            **self.rule,
         }
         return {name: value for name, value in settings.items() if value is not None}
 

@@ -11,6 +11,8 @@ from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, require_choice, require_whole
 from pixelaudit.core.framing import Framing, Interpolation, parse_resize, parse_size
 from pixelaudit.models.preprocessing import preset
+from pixelaudit.core.rule import Rule
+from pixelaudit.models.rules import stated_rule
 from pixelaudit.models.scores import OutputKind
 
 Layout = Literal["nchw", "nhwc"]
@@ -30,7 +32,7 @@ class Wanted:
     layout: Layout | None = None
     weights: str | os.PathLike[str] | None = None
     classes: Sequence[str] | int | None = None
-    output: OutputKind | None = None
+    output: OutputKind | Literal["multi-label"] | None = None
     output_name: str | int | None = None
     device: str = "auto"
     trust: bool = False
@@ -40,12 +42,15 @@ class Wanted:
     max_batch: int = 32
     resize: int | str | tuple[int, int] | None = None
     interpolation: Interpolation | None = None
+    threshold: float | Sequence[float] | None = None
+    top_k: int = 1
 
     def __post_init__(self) -> None:
         if self.channels not in (None, 1, 3):
             raise InputError(f"channels must be 1 or 3, not {self.channels!r}")
         if self.output is not None:
-            require_choice("output", self.output, OutputKind)
+            require_choice("output", self.output, Literal[OutputKind, "multi-label"])
+        stated_rule(self.threshold, self.top_k, self.output)
         if self.layout is not None:
             require_choice("layout", self.layout, Layout)
         if self.resize is not None:
@@ -58,6 +63,10 @@ class Wanted:
         require_whole("max batch", self.max_batch)
         if not (self.timeout > 0 and (self.rate_limit is None or self.rate_limit > 0)):
             raise InputError("the time-out and the rate limit must be above zero")
+
+    @property
+    def rule(self) -> Rule:
+        return stated_rule(self.threshold, self.top_k, self.output)
 
     @property
     def framing(self) -> Framing:
@@ -105,7 +114,7 @@ class Wanted:
         """Whether it says anything of the model's input, weights or output."""
         stated = self.size, self.channels, self.layout, self.weights, self.classes, self.output
         is_resized = self.resize is not None or self.interpolation is not None
-        return bool(self.preprocessing) or any(stated) or is_resized or self.output_name is not None
+        return not self.rule.is_argmax or bool(self.preprocessing) or any(stated) or is_resized or self.output_name is not None
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ def doubt_about(raw: Floats, kind: OutputKind) -> str:
     if kind == "sigmoids":
         return (
             "its scores lie in 0..1 and do not add up to 1, as when each label has a threshold of "
-            "its own. If the highest score is its answer, say --output sigmoids (output=)"
+            "its own. If so, say --output multi-label (output=); if the highest score is its "
+            "answer, say --output sigmoids"
         )
     if kind == "logits" and raw.shape[1] >= _FEWEST_FEATURES and np.nanmin(raw) >= 0:
         return (

@@ -12,6 +12,7 @@ import torch
 from pixelaudit.core.arrays import Pixels, images_within
 from pixelaudit.core.errors import InputError, require_choice, require_whole
 from pixelaudit.core.filter import Filter
+from pixelaudit.core.region import Region
 from pixelaudit.core.threat import L0
 from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
@@ -42,6 +43,7 @@ class AccessOptions:
     evaluator: Evaluator = "auto"
     precision: Precision = "auto"
     batch_size: int | None = None
+    region: Region | None = None  # all that an attack may change
 
     def __post_init__(self) -> None:
         require_choice("evaluator", self.evaluator, Evaluator)
@@ -59,7 +61,7 @@ class Access:
         self, model: Model, image: Pixels, attacks: Sequence["Attack"], options: AccessOptions
     ) -> None:
         self.model, self._image, self._options = model, image, options
-        self.breaker = CircuitBreaker(model, image)
+        self.breaker, self.region = CircuitBreaker(model, image), options.region
         (self._white_box, skips_decision), why_hidden = self._find_white_box()
         # Searches read this model's scores, or those of a form that was seen to agree with it.
         self._searched = self._white_box if skips_decision else model.bare
@@ -134,6 +136,7 @@ class Access:
         access.gradients = replace(self.gradients, rough=rough and rough.behind(stage))
         access.scorer = FilteredScorer(self.scorer, stage)
         access._sparse_judge = access._batched_judge = judge
+        access.region = None  # the stage keeps to it
         return access
 
     def evaluating(self) -> AbstractContextManager[None]:

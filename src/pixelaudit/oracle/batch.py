@@ -75,6 +75,5 @@ class Batch:
         return self.images.float()
 
     def nearest_rivals(self) -> Tensor:
-        """(N, classes - 1): the wrong classes, nearest first. It is for untargeted attacks."""
-        others = self.logits.scatter(1, self.criterion.classes[:, None], -math.inf)
-        return others.argsort(dim=1, descending=True, stable=True)[:, :-1]
+        """(N, rivals): the wrong classes, nearest first. It is for untargeted attacks."""
+        return self.criterion.nearest_rivals(self.logits)

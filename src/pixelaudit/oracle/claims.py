@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import ModelError
-from pixelaudit.core.logits import softmax
 from pixelaudit.core.outcome import Example, model_failed
 from pixelaudit.core.threat import L0, Norms
 from pixelaudit.oracle.batch import Batch
+from pixelaudit.oracle.canvas import Canvas
 from pixelaudit.oracle.confirmation import Judge
 from pixelaudit.oracle.failures import CircuitBreaker
 from pixelaudit.oracle.search import Search
@@ -33,11 +33,11 @@ class Claims:
     """`searches` and `batch` are the oracle's own, with a row for each image."""
 
     def __init__(
-        self, searches: Sequence[Search], batch: Batch, judge: Judge, breaker: CircuitBreaker,
-        confidence: float,
+        self, searches: Sequence[Search], batch: Batch, canvas: Canvas, judge: Judge,
+        breaker: CircuitBreaker, confidence: float,
     ) -> None:  # fmt: skip
         self._searches, self._batch, self._judge, self._breaker = searches, batch, judge, breaker
-        self._confidence = confidence
+        self._canvas, self._confidence = canvas, confidence
         self.has_failed = batch.images.new_zeros(len(batch), dtype=torch.bool)
         self.is_complete = self.has_failed.clone()
         self._reached = torch.zeros_like(batch.logits, dtype=torch.bool)
@@ -130,11 +130,14 @@ class Claims:
 
     def confirm(self, rows: Tensor, images: Tensor) -> Tensor:
         """Which of these 8-bit images are examples. A search keeps its latest, or its smallest."""
-        searches, pixels = [self._searches[row] for row in rows.tolist()], images.numpy(force=True)
+        searches = [self._searches[row] for row in rows.tolist()]
+        pixels = self._canvas.whole(images, rows).numpy(force=True)
 
         def ask(part: slice) -> list[Floats]:
             own = searches[part]
-            found = self._judge.logits_of_claims(list(pixels[part]), lambda i, a: own[i].wants(a))
+            found = self._judge.logits_of_claims(
+                list(pixels[part]), lambda i, logits: own[i].wants(own[i].answer_to(logits))
+            )
             return [np.nan_to_num(row, nan=np.nan, posinf=_HUGE, neginf=-_HUGE) for row in found]
 
         answers = self._breaker.each(ask, len(searches))
@@ -167,8 +170,9 @@ class Claims:
         if np.isnan(logits).any():
             search.saw_nan = True
             return False
-        answer, clean = int(logits.argmax()), search.subject.clean
-        norms = Norms.between(clean, image) if search.wants(answer) else None
+        answer, clean = search.answer_to(logits), search.subject.clean
+        is_confident = margin < 0 or not self._batch.criterion.confidence
+        norms = Norms.between(clean, image) if search.wants(answer) and is_confident else None
         threat = self._batch.threat_model
         if norms is None or not norms.pixels or not threat.admits(norms):
             search.was_too_large |= norms is not None and not threat.admits(norms)
@@ -178,7 +182,7 @@ class Claims:
         is_settled = kept is not None and threat.limit is None and search.lead >= self._confidence
         if kept and is_settled and getattr(kept.size, threat.norm) < getattr(norms, threat.norm):
             return True
-        example = Example(answer, float(softmax(logits)[answer]), norms, image.copy(), clean)
+        example = Example(answer, search.subject.rule.confidence(logits, answer), norms, image.copy(), clean)
         search.examples[search.target if search.reached is None else answer] = example
         if search.reached is not None:
             margin = float(logits[search.subject.label] - logits[answer])

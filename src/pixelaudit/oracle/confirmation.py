@@ -9,7 +9,7 @@ import numpy as np
 
 from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.errors import ModelError
-from pixelaudit.core.logits import TOLERANCE, confidence_margin, disagreement
+from pixelaudit.core.logits import TOLERANCE, disagreement
 from pixelaudit.models import Model
 from pixelaudit.oracle.probes import probe_pair
 
@@ -37,16 +37,16 @@ class Judge:
 
     def logits(self, images: Sequence[Pixels]) -> list[Floats]:
         if self.model.is_random:
-            return [_usual(np.stack([self._alone(i) for _ in range(_DRAWS)])) for i in images]
+            return [self._usual(np.stack([self._alone(i) for _ in range(_DRAWS)])) for i in images]
         rows: list[Floats] = []
         for start in range(0, len(images), self.batch_size):
             rows += self._batch(images[start : start + self.batch_size])
         return rows
 
     def logits_of_claims(
-        self, images: Sequence[Pixels], is_success: Callable[[int, int], bool]
+        self, images: Sequence[Pixels], is_success: Callable[[int, Floats], bool]
     ) -> list[Floats]:
-        """`is_success` takes an image's place and an answer.
+        """`is_success` takes an image's place and logits.
 
         A random model must be fooled in all but a few draws, or one of its misses is returned.
         """
@@ -54,23 +54,23 @@ class Judge:
             return self.logits(images)
         return [self._by_vote(image, partial(is_success, i)) for i, image in enumerate(images)]
 
-    def _by_vote(self, image: Pixels, is_success: Callable[[int], bool]) -> Floats:
+    def _by_vote(self, image: Pixels, is_success: Callable[[Floats], bool]) -> Floats:
         hits: list[Floats] = []
         misses: list[Floats] = []
         while len(hits) < _DRAWS - _MISSES_ALLOWED and len(misses) <= _MISSES_ALLOWED:
             logits = self._alone(image)
-            (hits if is_success(int(logits.argmax())) else misses).append(logits)
-        return misses[0] if len(misses) > _MISSES_ALLOWED else _usual(np.stack(hits))
+            (hits if is_success(logits) else misses).append(logits)
+        return misses[0] if len(misses) > _MISSES_ALLOWED else self._usual(np.stack(hits))
 
     def _batch(self, images: Sequence[Pixels]) -> list[Floats]:
         if self.together is None or len(images) == 1 or not self.model.ignores_its_batch:
             return list(map(self._alone, images))
         logits = self.together(np.stack(images))
-        second, first = np.partition(logits, -2, axis=1)[:, -2:].T
-        closest = int(np.argmin(first - second))
+        closeness = self.model.rule.closeness(logits)
+        closest = int(np.argmin(closeness))
         if disagreement(logits[closest, None], self._alone(images[closest])[None]) > TOLERANCE:
             return list(map(self._alone, images))
-        is_clear = first - second > _CLOSE_CALL * np.maximum(np.abs(first), 1)
+        is_clear = closeness > _CLOSE_CALL
         return [
             row if clear else self._alone(image)
             for row, clear, image in zip(logits, is_clear, images, strict=True)
@@ -80,13 +80,13 @@ class Judge:
         logits: Floats = self.model.logits(image[None])[0]
         return logits
 
-
-def _usual(draws: Floats) -> Floats:
-    """A middling draw among those that give the commonest answer."""
-    answers = draws.argmax(axis=1)
-    alike = draws[answers == (answer := int(np.bincount(answers).argmax()))]
-    usual: Floats = alike[np.argsort(confidence_margin(alike, answer))[len(alike) // 2]]
-    return usual
+    def _usual(self, draws: Floats) -> Floats:
+        """A middling draw among those that give the commonest answer."""
+        rule = self.model.rule
+        _, answers = np.unique(rule.chosen(draws), axis=0, return_inverse=True)
+        alike = draws[answers == np.bincount(answers).argmax()]
+        usual: Floats = alike[np.argsort(rule.closeness(alike))[len(alike) // 2]]
+        return usual
 
 
 def fastest_judge(model: Model, image: Pixels, batch_size: int) -> Judge:

@@ -14,8 +14,9 @@ from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.outcome import StopReason, model_failed
 from pixelaudit.core.threat import L0
 from pixelaudit.oracle.batch import Batch, Streams
+from pixelaudit.oracle.canvas import Canvas
 from pixelaudit.oracle.claims import Claims, Render
-from pixelaudit.oracle.criterion import Criterion
+from pixelaudit.oracle.criterion import criterion_for
 from pixelaudit.oracle.disguise import Disguise
 from pixelaudit.oracle.edits import Edits, are_valid_edits, colours_at, differing
 from pixelaudit.oracle.forms import Gradient
@@ -84,24 +85,26 @@ class Oracle:
         self._searches, self._form = searches, access.form_for(attack)
         self._is_sparse = isinstance(attack.threat_model, L0)
         subject, count, device = searches[0].subject, len(searches), access.device
-        self.query_cap = attack.query_cap(subject.clean.shape)
         counts = torch.zeros(count, dtype=torch.long, device=device)
+        images = counts.new_zeros(count, *subject.clean.shape, dtype=torch.uint8)
+        self._canvas = Canvas(images, access.region)
         self.batch = Batch(
-            counts.new_zeros(count, *subject.clean.shape, dtype=torch.uint8),
+            self._canvas.cropped(images),
             torch.from_numpy(subject.logits).to(device).repeat(count, 1),
-            Criterion(counts.clone(), is_targeted=searches[0].target is not None),
+            criterion_for(searches, attack.required_confidence, device),
             attack.threat_model,
             Streams(counts.clone()),
             counts.bool(),
             [None for _ in searches],
             [{} for _ in searches] if attack.target == "all" else [],
         )
+        self.query_cap = attack.query_cap(tuple(self.batch.images.shape[1:]))
         self._tally = Tally(self.batch, access.model.has_coarse_scores and not access.unsaturated)
         self.active, self._is_occupied, self._asked = (counts.bool() for _ in range(3))
         self._disguise: Disguise | None = None
         self._idle_calls = self._unshared_passes = 0
         judge = access.judge_for(attack)
-        self._claims = Claims(searches, self.batch, judge, access.breaker, attack.wanted_confidence)
+        self._claims = Claims(searches, self.batch, self._canvas, judge, access.breaker, attack.wanted_confidence)
         self._load(torch.arange(count, device=device), searches[:])
 
     @property
@@ -120,7 +123,8 @@ class Oracle:
         chosen = self._begin(rows)
         images = self._perturbed(delta, chosen, is_rounded=True)
         logits = self.batch.logits.clone()
-        for part, found in self._ask(lambda part: self._form(images[part]), chosen):
+        whole = self._canvas.whole(images, chosen)
+        for part, found in self._ask(lambda part: self._form(whole[part]), chosen):
             logits[chosen[part]] = found
         self._tally.queries += self._asked
         margin = self._note_images(logits, images, chosen, self._asked)
@@ -136,7 +140,12 @@ class Oracle:
         self.stop(self.remaining < count, StopReason.BUDGET)
         chosen = self._begin(None)
         logits = self.batch.logits[:, None].repeat(1, count, 1)
-        for part, found in self._ask(lambda p: self._form(images[chosen[p]].flatten(0, 1)), chosen):
+
+        def ask(part: slice) -> Tensor:
+            crops, rows = images[chosen[part]].flatten(0, 1), chosen[part].repeat_interleave(count)
+            return self._form(self._canvas.whole(crops, rows))
+
+        for part, found in self._ask(ask, chosen):
             own, found = chosen[part], found.view(-1, *logits.shape[1:]).to(logits)
             logits[own] = found.where(~found.isnan(), logits[own])
         self._tally.queries += count * self._asked
@@ -188,9 +197,10 @@ class Oracle:
             def seen(inputs: Tensor, some: slice) -> Tensor:
                 altered = inputs if transform is None else transform(inputs, own[some])
                 is_candidate[own[some]] &= (altered == inputs).flatten(1).all(1)
-                return altered
+                return self._canvas.whole(altered, own[some])
 
-            return self._form.value_and_grad(images[part], loss_of, seen if transform else None)
+            is_plain = transform is None and self._access.region is None
+            return self._form.value_and_grad(images[part], loss_of, None if is_plain else seen)
 
         logits, values = batch.logits.clone(), torch.full_like(self._tally.closest, math.inf)
         gradient = torch.zeros_like(batch.images, dtype=torch.float32)
@@ -232,11 +242,8 @@ class Oracle:
         def score(part: slice) -> tuple[Tensor, Tensor, Tensor]:
             places, columns = asked[chosen[part]].nonzero().T
             rows = chosen[part][places]
-            return (
-                rows,
-                columns,
-                self._access.scorer.score(edits_at(rows, columns), batch.criterion),
-            )
+            edits = self._canvas.whole_edits(edits_at(rows, columns))
+            return rows, columns, self._access.scorer.score(edits, batch.criterion)
 
         def sizes() -> Tensor:
             places = positions.flatten(1)
@@ -294,17 +301,19 @@ class Oracle:
     def _load(self, rows: Tensor, searches: list[Search]) -> None:
         batch = self.batch
         for row, search in zip(rows.tolist(), searches, strict=True):
-            self._searches[row], batch.hints[row] = search, search.hints
+            self._searches[row], batch.hints[row] = search, self._canvas.cropped_hints(search.hints)
             if batch.shared:
                 batch.shared[row] = search.shared
 
         def stacked(arrays: list[Any]) -> Tensor:
             return torch.from_numpy(np.stack(arrays)).to(rows.device)
 
-        batch.images[rows] = images = stacked([search.subject.clean for search in searches])
+        self._canvas.images[rows] = images = stacked([search.subject.clean for search in searches])
+        batch.images[rows] = self._canvas.cropped(images)
         batch.logits[rows] = stacked([search.subject.logits for search in searches])
-        facts = [(s.aim, s.key, s.allowance or self.query_cap) for s in searches]
-        batch.criterion.classes[rows], batch.random.keys[rows], allowances = stacked(facts).T
+        batch.criterion[rows] = criterion_for(searches, batch.criterion.confidence, rows.device)
+        facts = [(search.key, search.allowance or self.query_cap) for search in searches]
+        batch.random.keys[rows], allowances = stacked(facts).T
         self.active, self._is_occupied[rows] = self.active.index_fill(0, rows, True), True
         self._claims.start(rows)
         if (unsaturated := self._access.unsaturated) is not None:

@@ -2,10 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.outcome import Example, Sample
+from pixelaudit.core.rule import Rule
 from pixelaudit.core.threat import TINY
 
 # If the first share of a search's queries gave the same score as the one before, it had nothing to
@@ -15,11 +19,21 @@ _DEAD, _FLAT = 0.99, 1 / 3
 
 @dataclass(frozen=True)
 class Subject:
-    """An image that the model gets right."""
+    """An image that the model gets right; with several labels, at least in part."""
 
     sample: Sample
     clean: Pixels
     logits: Floats
+    rule: Rule = field(default_factory=Rule)
+
+    @cached_property
+    def rivals(self) -> list[int]:
+        """What an attack can aim at, nearest first: other classes, or labels that are right."""
+        if not self.rule.is_multi_label:
+            order = np.argsort(-self.rule.shifted(self.logits), kind="stable")
+            return [int(other) for other in order if other != self.label]
+        errors = self.rule.errors(self.logits, self.sample)
+        return [int(label) for label in np.argsort(-errors, kind="stable") if errors[label] < 0]
 
     @property
     def label(self) -> int:
@@ -76,6 +90,9 @@ class Search:
     def margin_left(self) -> float:
         """As a share of the clean image's."""
         return self.margin / max(self.clean_margin, TINY)
+
+    def answer_to(self, logits: Floats) -> int:
+        return self.subject.rule.answer(logits, self.subject.sample, self.target)
 
     def is_met_by(self, answer: int) -> bool:
         return answer != self.subject.label if self.target is None else answer == self.target

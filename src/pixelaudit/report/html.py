@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from pixelaudit.metrics.summary import Summary, summarise
 from pixelaudit.report import wording
+from pixelaudit.report.classes import recall_table
 from pixelaudit.report.figures import as_svg
 from pixelaudit.report.gallery import cards_of
 from pixelaudit.report.pages import render, write_page
@@ -33,6 +34,7 @@ def write_report(
         path,
         private=private_paths(run, models),
         summary=summary,
+        recall=recall_table(summary),
         info=run.info,
         words=wording,
         plots=[(p.title, p.caption, as_svg(p.figure)) for p in plots_of(run, summary).values()],

@@ -44,7 +44,7 @@ def plots_of(run: RunReader, summary: Summary) -> dict[str, Plot]:
         **{_plot_name(kind): partial(_accuracy, summary, kind.norm, kind.upload) for kind in kinds},
         "queries": partial(_queries, run, summary),
     }
-    if threat := next(iter(summary.headline), None):
+    if (threat := next(iter(summary.headline), None)) and not run.info.is_multi_label:
         makers["class-pairs"] = partial(_class_pairs, run, threat)
         makers["weakest-classes"] = partial(_weakest, run, threat)
     makers["winning-pixels"] = partial(_winning_pixels, run)

@@ -12,7 +12,7 @@ def repeating(run: RunReader) -> str:
     info, attacks = run.info, [attack.text for attack in run.attacks]
     choices = {name: info.arguments.get(name, "auto") for name in ("evaluator", "precision")}
     options = {"seed": info.seed, **{k: v for k, v in choices.items() if v != "auto"}}
-    optional = "limit", "bits", "window", "allow_chance", "judge"
+    optional = "limit", "bits", "window", "allow_chance", "judge", "only", "targets", "region"
     options |= {name: info.arguments.get(name) for name in optional}
     options = {name: value for name, value in options.items() if _is_given(value)}
     if "bits" in options:

@@ -1,7 +1,7 @@
 """Phrases that the terminal and the page share."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from pixelaudit.core.outcome import Outcome
@@ -63,7 +63,7 @@ def cautions(summary: Summary) -> Iterator[str]:
             f"its own bytes fool {f'the judge {judge}' if judge else 'the model'}, and the clean "
             "photo saved in the same way does not. Rows without a file are at the network's input."
         )
-    if summary.targeted:
+    if any(own.attack.target not in (None, "all") for own in summary.attacks):
         yield (
             "A targeted row counts only the images of other classes than its target, and says "
             "nothing about other wrong answers."
@@ -95,7 +95,7 @@ def answer(summary: Summary) -> Iterator[tuple[str, str, str]]:
         threat, rate = min(curve.items(), key=lambda row: row[1].value or 0)
         if rate.total:
             change = change_in_words(threat, target)
-            others = f" of the {counted(rate.total, 'image')} of other classes."
+            others = f" of the {counted(rate.total, 'image')} that are not its target already."
             yield f"With {change}, it keeps at most ", f"{rate.value:.1%}", others
 
 
@@ -132,6 +132,10 @@ def typical_change(summary: AttackSummary) -> str:
     return DASH if median is None else str(threat_model(summary.attack.norm, median))
 
 
+def labels_in_words(info: RunInfo, labels: Sequence[int]) -> str:
+    return ", ".join(map(info.class_name, labels)) or "no label"
+
+
 def spent(outcome: Outcome) -> str:
     if outcome.queries:
         return f"{outcome.queries:,} {'query' if outcome.queries == 1 else 'queries'}"
@@ -153,6 +157,8 @@ def model_in_words(info: RunInfo) -> str:
         steps.append("as 8-bit pixels")
     chosen = f", in its output {settings['output_name']!r}" if "output_name" in settings else ""
     output = f"Scores: {info.output} for {info.classes:,} classes"
+    if info.is_multi_label:
+        output = f"Scores: one for each of {info.classes:,} labels"
     if info.output == "labels":
         output = f"Output: the answer alone, out of {info.classes:,} classes"
     return f"Input: {', '.join(steps)}. {output}{chosen}."

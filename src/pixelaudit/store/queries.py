@@ -56,6 +56,12 @@ def outcome_frame(run: RunReader) -> "pd.DataFrame":
     )
     frame = pd.DataFrame(list(rows), columns=list(_COLUMNS))
     frame["reached"] = [tuple(sorted(json.loads(text))) for text in frame["reached"]]
+    if run.info.is_multi_label:
+        true, found = (
+            {row[0]: tuple(row[place]) for row in labels_of(run)} for place in (1, 2)
+        )
+        frame = frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
+        return frame.assign(label=frame["index"].map(true), clean_prediction=frame["index"].map(found))
     if run.info.output == "labels":  # what is stored only stands in for the scores that it lacks
         frame[["clean_confidence", "confidence", "margin"]] = math.nan
     return frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
@@ -150,11 +156,15 @@ def smallest_examples(
     """
     own = _of(run, attacks)
     on_target = f"(sample, prediction) IN (SELECT sample, target FROM outcomes WHERE {own})"
+    counts = "1" if target is None else on_target
+    # Only these attacks saw to it that their examples are so confident.
+    counts = f"{counts} AND {own}" if attacks[0].confidence else counts
+    is_wrong = "is_wrong OR s.prediction != s.label" if target is None else "is_wrong"
     limits = [attack.threat_model.limit or math.inf for attack in attacks]
     # A success within one budget says nothing of a smaller one.
     fixed = _of(run, (attack for attack in attacks if attack.threat_model.limit))
     query = f"""
-    SELECT s.id, CASE WHEN is_wrong THEN 0 ELSE coalesce(smallest, 9e999) END, reach
+    SELECT s.id, CASE WHEN {is_wrong} THEN 0 ELSE coalesce(smallest, 9e999) END, reach
     FROM samples s JOIN (
         SELECT sample, max(status = 'already_wrong') AS is_wrong,
             max(CASE WHEN NOT {_IS_DECIDED} OR (status = 'fooled' AND {fixed}) THEN 0
@@ -162,10 +172,35 @@ def smallest_examples(
         FROM outcomes WHERE {own} GROUP BY sample HAVING count(*) = {len(attacks)}
     ) o ON o.sample = s.id LEFT JOIN (
         SELECT sample, min({attacks[0].norm}) AS smallest FROM examples
-        WHERE {_on(run, attacks[0].upload)} AND {"1" if target is None else on_target} GROUP BY 1
+        WHERE {_on(run, attacks[0].upload)} AND {counts} GROUP BY 1
     ) e ON e.sample = s.id WHERE s.label IS NOT ?
     """
     return list(run.rows(query, *limits, target if isinstance(target, int) else -1))
+
+
+def labels_of(run: RunReader) -> list[tuple[int, list[int], list[int]]]:
+    """Each image that the model answered, with its true classes and those that the model found."""
+    if not run.info.is_multi_label:
+        rows = run.rows("SELECT id, label, prediction FROM samples WHERE prediction IS NOT NULL")
+        return [(sample, [label], [prediction]) for sample, label, prediction in rows]
+    rows = run.rows("SELECT id, details FROM samples WHERE prediction IS NOT NULL")
+    parsed = ((sample, json.loads(details)) for sample, details in rows)
+    return [(sample, details["labels"], details["found"]) for sample, details in parsed]
+
+
+def labels_tried(run: RunReader, within: ThreatModel) -> list[set[tuple[int, int]]]:
+    """Images and labels: those at which a search aimed in vain, and those that one turned."""
+    aimed = [a for a in run.attacks if a.threat_model == within and a.target and not a.confidence]
+    every = _of(run, (attack for attack in aimed if attack.target == "all"))
+    searched = run.rows(
+        f"SELECT sample, target FROM outcomes WHERE {_of(run, aimed)}"
+        f" AND (status = 'not_found' OR (status = 'fooled' AND {every}))"
+    )
+    labels = range(run.info.classes)
+    held = {(s, label) for s, aim in searched for label in (labels if aim is None else [aim])}
+    query = f"SELECT sample, prediction FROM examples WHERE {_within(run, within)}"
+    turned = set(run.rows(query, within.limit))
+    return [held - turned, turned]
 
 
 def fooled_by_class(run: RunReader, within: ThreatModel) -> list[tuple[int, int, int]]:

@@ -94,6 +94,11 @@ class AttackRecord:
         return self.criterion.get("target")
 
     @property
+    def confidence(self) -> float:
+        """By how many logits its examples had to be wrong."""
+        return float(self.criterion.get("confidence", 0))
+
+    @property
     def counts_gradients(self) -> bool:
         """Its cap is on gradient passes, and not on queries."""
         return self.access == "gradients" and self.norm != "pixels"
@@ -155,5 +160,11 @@ class RunInfo:
         """The run is under way, or was stopped."""
         return self.seconds is None
 
+    @property
+    def is_multi_label(self) -> bool:
+        return self.output == "multi-label"
+
     def class_name(self, index: int) -> str:
+        if self.is_multi_label and index == self.classes:  # see `Rule`
+            return "its own labels"
         return self.class_names[index] if self.class_names else str(index)

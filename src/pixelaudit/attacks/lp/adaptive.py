@@ -41,7 +41,7 @@ class AdaptiveAPGD(LpAttack):
         closest = clean = batch.criterion.margin(batch.logits)
         nearest = batch.nearest_rivals().T[: _RIVALS if self.target is None else 0]
         # With two classes, cross-entropy is the one rival's margin.
-        aims = [None, *nearest] if batch.logits.shape[1] > 2 else [None]
+        aims = [None, *nearest] if len(nearest) > 1 else [None]
         probes = []
         for rivals in aims:
             loss_of = partial(batch.criterion.log_odds, rivals=rivals)

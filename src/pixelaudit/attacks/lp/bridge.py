@@ -13,6 +13,8 @@ from torch import Tensor
 from pixelaudit.attacks.base import LpAttack
 from pixelaudit.core.errors import InputError, as_input_error
 from pixelaudit.core.outcome import StopReason
+from pixelaudit.core.errors import InputError
+from pixelaudit.core.rule import Rule
 from pixelaudit.core.threat import TINY, per_image
 from pixelaudit.oracle.batch import Batch
 from pixelaudit.oracle.oracle import Oracle
@@ -29,6 +31,13 @@ class BridgedAttack(LpAttack):
 
     def members(self, classes: int) -> list[Member]:
         raise NotImplementedError
+
+    def check_rule(self, rule: Rule, has_region: bool) -> None:
+        if has_region or self.confidence or not rule.is_argmax:
+            raise InputError(
+                f"{self.name} changes the whole image until another class is highest, so it takes "
+                "no region, confidence, threshold or top k: use cascade"
+            )
 
     def run(self, oracle: Oracle, batch: Batch) -> None:
         clean, threat = batch.clean, batch.threat_model

@@ -50,9 +50,7 @@ class EstimatedGradients(LpAttack):
             """(N, Q, aims), for logits (N, Q, classes)."""
             if rivals is None:
                 return criterion.log_odds(logits)[..., None]
-            own = criterion.classes[:, None, None].expand(-1, logits.shape[1], 1)
-            others = rivals[:, None].expand(-1, logits.shape[1], -1)
-            return logits.gather(2, own) - logits.gather(2, others)
+            return torch.stack([criterion.log_odds(logits, rival) for rival in rivals.T], 2)
 
         def step_along(slopes: Tensor) -> Tensor:
             return threat.project(threat.steepest(slopes) * -threat.radius, clean)

@@ -39,7 +39,7 @@ class FileJudge(Judge):
         return self.service is not None
 
     def logits_of_claims(
-        self, images: Sequence[Pixels], is_success: Callable[[int, int], bool]
+        self, images: Sequence[Pixels], is_success: Callable[[int, Floats], bool]
     ) -> list[Floats]:
         [image] = images
         [changed] = self.cells(image[None])
@@ -47,13 +47,13 @@ class FileJudge(Judge):
         received = frame(decode(file), self.model.framing.for_files)
         [own] = super().logits_of_claims([received], is_success)
         logits = own if self.service is None else self.service.logits(file, own)
-        if is_success(0, int(logits.argmax())):
+        if is_success(0, logits):
             size, details = Norms.between(self.photo, changed), {}
             if size.pixels <= _MOST_LISTED_PIXELS:
                 changes = pixel_changes(self.photo, changed)
                 details["pixels"] = [(c.row, c.column, *c.after) for c in changes]
             self._successes[image.tobytes()] = _Saved(file, size, details)
-        elif is_success(0, int(own.argmax())):
+        elif is_success(0, own):
             self.search.was_overruled = True
         return [logits]
 

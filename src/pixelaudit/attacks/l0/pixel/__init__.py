@@ -68,7 +68,7 @@ class Pixel(L0Attack):
         return f"{self.name}{rest}" if self.stops_at_success else str(self)
 
     def stages(self, model: ModelTraits) -> list[Stage]:
-        common = self.model_dump(include={"target", "stop", "hide_below"})
+        common = self.model_dump(include={"target", "stop", "hide_below", "confidence"})
         pixels = 1 if self.pixels == "min" else self.pixels
         known = KnownPixels(pixels=pixels, queries=KNOWN_QUERIES * pixels, **common)
         later = [
