@@ -124,8 +124,9 @@ def audit(
         rest = {"limit": limit, "allow_chance": allow_chance, **vars(options)}
         rest |= {"judge": service.source or service.name} if service else {}
         info = run_info(
-            setup, executor.plan, rest, images=len(indices), seed=seed, identity=identity
-        )
+            setup, executor.plan, rest, images=len(indices), seed=seed, identity=identity,
+            judge=service and service.name,
+        )  # fmt: skip
         if stored is None:
             stack.enter_context(sole_writer(folder))
             refuse_used_folder(folder)  # of two runs that start at once, the slower is refused

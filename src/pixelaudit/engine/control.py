@@ -48,7 +48,7 @@ def require_agreement(
     service: Service, setup: Setup, indices: list[int], upload: Upload, allow_chance: bool
 ) -> None:
     """A judge that numbers its classes otherwise would make every photo look wrong."""
-    judge, agreements, disagreement = Judge(setup.model), [], ""
+    judge, agreements, disagreement = Judge(setup.model), list[bool](), ""
     for index in indices[:: len(indices) // _TRIED_PHOTOS + 1]:
         item = read_item(setup, index, with_photo=True)
         if item.photo is None or max(item.photo.shape) > upload.longest_side:

@@ -57,7 +57,7 @@ def alerts(summary: Summary) -> Iterator[str]:
 
 def cautions(summary: Summary) -> Iterator[str]:
     if summary.controls:
-        judge = summary.info.identity.get("judge")
+        judge = summary.info.judge
         yield (
             "A file's budget holds on the full-size photo, before compression. It counts only if "
             f"its own bytes fool {f'the judge {judge}' if judge else 'the model'}, and the clean "

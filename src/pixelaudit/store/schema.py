@@ -149,6 +149,7 @@ class RunInfo:
     # What repeats the run: its model, data and labels as they were typed, and some options.
     arguments: dict[str, Any] = field(default_factory=dict)
     geometry: str = ""  # how its images were resized, in words, if they were
+    judge: str | None = None  # the name of the user's function that had the last word on files
 
     @property
     def is_partial(self) -> bool:

@@ -14,7 +14,7 @@ from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing, Interpolation
 from pixelaudit.core.resize import Crop, crop_of, frame
 
-_LUMA = np.float32([0.299, 0.587, 0.114])  # how Pillow makes colours grey
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # how Pillow makes colours grey
 _IMPULSES_AT_ONCE = 256
 # In grey levels. Two libraries that resize in the same way differ by less than one.
 _MOST_MISMATCH = 8

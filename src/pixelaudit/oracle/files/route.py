@@ -28,7 +28,7 @@ class Route(Filter):
             for weights in resizing.weights
         )
         self.cells = Cells(photo, (rows, columns))
-        compression = [] if upload.is_lossless else [Jpeg(quality=upload.quality)]
+        compression = [] if upload.quality is None else [Jpeg(quality=upload.quality)]
         self._stages = Chain([self.cells, *compression, resizing])
 
     def __call__(self, images: Pixels) -> Pixels:

@@ -109,7 +109,7 @@ def _cautions(a: RunReader, b: RunReader, shared: int) -> Iterator[str]:
             yield f"{name} is partial."
         if run.info.labels == "predicted":
             yield f"{name} has no labels: its model's own predictions stand in for them."
-        if (judge := run.info.identity.get("judge")) != other.info.identity.get("judge") and judge:
-            yield f"Only {name}'s files were judged by {judge}."
+        if run.info.judge not in (None, other.info.judge):
+            yield f"Only {name}'s files were judged by {run.info.judge}."
         if own := [attack.text for attack in run.attacks if not other.samples_of(attack.text)]:
             yield f"Only {name} ran {', '.join(own)}, so its search differs too."

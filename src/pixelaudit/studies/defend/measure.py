@@ -52,9 +52,7 @@ def defend(
     filters = list(map(parse_defence, _or_all(defences, DEFENCES)))
     chosen = _one_of_each(store) if attacks is None else _named_attacks(store, attacks)
     if not chosen or any(attack.file for attack in chosen):
-        raise InputError(
-            f"defend works at the model's input, and takes no file attack. {_ON_FILES}"
-        )
+        raise InputError(f"defend works at the model's input, and not on files. {_ON_FILES}")
     limit = require_whole("limit", limit)
     fewest_to_fit(false_positive_rate)
     names = _or_all(

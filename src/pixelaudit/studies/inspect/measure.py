@@ -73,10 +73,8 @@ def inspect_run(
         )
     pairs = _stored_pairs(store, chosen, are_files=not at_input)
     found = _examine(pairs, None, space_named(show_in), progress)
-    everything = (
-        "All examples" if chosen == texts else f"All {'inputs' if at_input else 'PNG files'}"
-    )
-    name = everything if attack is None else ", ".join(chosen)
+    kind = "examples" if chosen == texts else "inputs" if at_input else "PNG files"
+    name = f"All {kind}" if attack is None else ", ".join(chosen)
     store.save_extra(EXTRA, stored_inspections(store) | {name: found.as_dict()})
     return found
 
