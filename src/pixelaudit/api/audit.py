@@ -141,8 +141,9 @@ def audit(
         rest |= {"only": list(setup.only) or None, "targets": targets and targets.paths.get("labels")}
         rest |= {"judge": service.source or service.name} if service else {}
         info = run_info(
-            setup, executor.plan, rest, images=len(indices), seed=seed, identity=identity
-        )
+            setup, executor.plan, rest, images=len(indices), seed=seed, identity=identity,
+            judge=service and service.name,
+        )  # fmt: skip
         if stored is None:
             stack.enter_context(sole_writer(folder))
             refuse_used_folder(folder)  # of two runs that start at once, the slower is refused
