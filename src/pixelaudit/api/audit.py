@@ -114,7 +114,7 @@ def audit(
         indices = setup.sample(limit, seed, list(places.values())) if classes else indices
         with_suite = STANDARD in _listed(attacks)
         with_files = with_suite and (setup.is_resized or bool(service)) and not is_windowed(dataset)
-        service = service and replace(service, classes=setup.classes)
+        service = service and replace(service, classes=setup.classes, rule=setup.model.rule)
         config = Config(
             setup.model, setup.first, wanted, with_suite, options, seed, progress, with_files,
             service,

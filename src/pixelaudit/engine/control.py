@@ -56,7 +56,8 @@ def require_agreement(
         file = upload.encode(item.photo)
         try:
             [own] = judge.logits([frame(decode(file), setup.model.framing.for_files)])
-            answers = int(service.logits(file, own).argmax()), int(own.argmax())
+            rows = np.stack([service.logits(file, own), own])
+            answers = [np.flatnonzero(row).tolist() for row in setup.model.rule.chosen(rows)]
         except ModelError as error:
             if agreements:  # it works, so this photo alone ends in an error
                 continue
@@ -65,7 +66,7 @@ def require_agreement(
             ) from error
         agreements.append(answers[0] == answers[1])
         if not agreements[-1]:
-            theirs, ours = map(setup.classes.name, answers)
+            theirs, ours = (", ".join(map(setup.classes.name, a)) or "no label" for a in answers)
             disagreement = f"for {item.sample.name} it says {theirs}, and the model says {ours}"
     if 2 * sum(agreements) < len(agreements) and len(agreements) > 1 and not allow_chance:
         raise InputError(

@@ -116,7 +116,9 @@ def prepare(
         if attack.target is not None and attack.target not in ("all", *TARGETS_BY_IMAGE):
             classes.index(attack.target)
     model, notes = replace(model, classes=classes), [*dataset.notes, *notes]
-    return Setup(model, classes, dataset, label_of, first, notes, is_resized)
+    if targets is not None and all(attack.target != "given" for attack in attacks):
+        raise InputError("no attack takes the targets that were given: add target=given to one")
+    return Setup(model, classes, dataset, labelling, first, notes, is_resized, chosen)
 
 
 def is_windowed(dataset: Dataset) -> bool:

@@ -77,10 +77,7 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
     if model.output == "labels" and not is_random:
         is_random = _wavers_between(model, probes, together.argmax(1))
     seen = np.concatenate([together, first, dim])
-    kind = _kind_of(seen, model.output)
-    if model.rule.is_multi_label and model.output is None and kind != "logits":
-        # Sigmoids may happen to add up to 1, and negative logits to look like their logarithms.
-        kind = "sigmoids" if np.nanmin(seen) >= 0 and np.nanmax(seen) <= 1 else "logits"
+    kind = _kind_of(seen, model.output, model.rule.is_multi_label)
     rule = fitted_rule(model.rule, kind, together.shape[1])
     height, width, channels = image.shape
     model = replace(
@@ -164,8 +161,8 @@ def _have_all_digits(raw: Floats) -> NDArray[np.bool_]:
     return np.asarray(is_fine.any(axis=1))
 
 
-def _kind_of(raw: Floats, stated: OutputKind | None) -> OutputKind:
-    detected = detect_kind(raw)
+def _kind_of(raw: Floats, stated: OutputKind | None, is_multi_label: bool) -> OutputKind:
+    detected = detect_kind(raw, is_multi_label)
     if stated is not None:
         return "sigmoids" if (stated, detected) == ("probabilities", "sigmoids") else stated
     if raw.shape[1] == 1 and raw.min() >= 0 and raw.max() > 1 and (raw == np.rint(raw)).all():

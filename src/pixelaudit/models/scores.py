@@ -21,11 +21,13 @@ _TOTALS = (1, 100, 255)
 _FEWEST_FEATURES = 64
 
 
-def detect_kind(raw: Floats) -> OutputKind:
+def detect_kind(raw: Floats, is_multi_label: bool = False) -> OutputKind:
     raw = raw[~np.isnan(raw).any(axis=1)]
     is_in_unit_range = raw.min() >= 0 and raw.max() <= 1
     if raw.shape[1] == 1:
         return "probabilities" if is_in_unit_range else "logits"
+    if is_multi_label:  # its sigmoids may happen to add up to 1
+        return "sigmoids" if is_in_unit_range else "logits"
     if raw.min() >= 0 and any(_sums_to(raw, total) for total in _TOTALS):
         return "probabilities"
     if raw.max() <= 0 and _sums_to(np.exp(raw), 1):

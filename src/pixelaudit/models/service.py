@@ -4,22 +4,25 @@ import importlib.util
 import sys
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Floats
 from pixelaudit.core.backoff import users_code
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.core.rule import Rule
 from pixelaudit.models.answers import one_hot
 from pixelaudit.models.code import file_digests, object_digests
 from pixelaudit.models.request import existing_file
 from pixelaudit.models.scores import detect_kind, logits_of
 
 Predict = Callable[[bytes], Any]
+_CERTAIN = 50  # the logit of an answer that comes without a score
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Service:
     name: str
     code: Mapping[str, str]  # digests
     source: str | None = None  # if it was named by its file
-    classes: Classes | None = None  # the model's, once they are known
+    # The model's, once they are known.
+    classes: Classes | None = None
+    rule: Rule = field(default_factory=Rule)
 
     def logits(self, file: bytes, own: Floats) -> Floats:
         """`own` are the model's for that file. They stand in for scores if the answers agree."""
@@ -40,12 +45,26 @@ class Service:
                 )
             if output.size == len(own) and output.dtype.kind == "f" and np.isfinite(output).all():
                 scores = output.reshape(1, -1).astype(own.dtype)
-                logits: Floats = logits_of(scores, detect_kind(scores))[0]
+                logits: Floats = logits_of(scores, detect_kind(scores, self.rule.is_multi_label))[0]
                 return logits
-            row = one_hot({"": output.reshape(1, -1)}, "", 1, self.classes).astype(own.dtype)
+            chosen = self._chosen(output, len(own))
         except (ModelError, InputError) as error:
             raise ModelError(f"in the judge {self.name}: {error}") from error
-        return own if row.argmax() == own.argmax() else logits_of(row, "labels")[0]
+        if np.array_equal(chosen, self.rule.chosen(own)):
+            return own
+        return np.where(chosen, _CERTAIN, -_CERTAIN).astype(own.dtype)
+
+    def _chosen(self, output: NDArray[Any], count: int) -> NDArray[np.bool_]:
+        """For each class, whether the judge names it."""
+        if self.rule.gives_one_class:
+            return np.asarray(one_hot({"": output.reshape(1, -1)}, "", 1, self.classes)[0] > 0)
+        if self.rule.is_multi_label and output.dtype == bool and output.size == count:
+            return output.ravel()
+        if self.rule.is_multi_label and (output.dtype.kind == "U" or not output.size):
+            assert self.classes is not None
+            return np.isin(range(count), [self.classes.index(name) for name in output.flat])
+        others = ", a boolean for each, or a list of names" if self.rule.is_multi_label else ""
+        raise ModelError(f"it must return a score for each of the {count} classes{others}")
 
 
 def load_service(judge: str | Predict) -> Service:

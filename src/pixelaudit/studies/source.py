@@ -36,10 +36,13 @@ Examples = tuple[Result, str]
 
 def fit_target(model: Model, run: RunReader, batch_size: int | None = None) -> Judge:
     """Calibrate a model on the run's images, and refuse it unless it has the run's classes."""
+    if run.info.is_multi_label:
+        raise InputError(f"this study needs one class for each image, and {run.info.model} gives several labels")
     [image] = some_images(run, 1)
     classes = Classes(run.info.classes, tuple(run.info.class_names))
     model = calibrate(model, image, image.shape[2], classes)
     assert model.classes is not None
+    model.require_one_class("this study")
     _require_same_classes(model.name, model.classes, run.info)
     image = frame(image, model.framing)
     return fastest_judge(model, image, batch_size or images_within(2**17, image.shape, least=8))
@@ -118,6 +121,9 @@ def at_full_strength(result: Result, attack: Attack, model: Model, progress: boo
     number = 1 + [record.text for record in store.attacks].index(str(attack))
     folder = store.folder / "full-strength" / f"{number}-{slug(str(attack))}"
     options: dict[str, Any] = {"seed": store.info.seed, "allow_chance": True, "progress": progress}
+    options["region"] = store.info.arguments.get("region")
+    if attack.target == "given":
+        options["targets"] = replace(data, labels=np.array([e.prediction for e in fooled]))
     fresh = None
     if os.access(store.folder, os.W_OK):
         with suppress(InputError):  # the folder may be from another form of the same model

@@ -30,7 +30,7 @@ def run_on_files(
     for search in searches:
         subject = search.subject
         try:
-            route = Route(subject.clean, upload, model.framing, attack)
+            route = Route(subject.clean, upload, model.framing, attack, access.region)
         except ModelError as error:
             search.failure = model_failed(error)
         else:

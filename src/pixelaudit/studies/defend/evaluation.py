@@ -12,7 +12,7 @@ from pixelaudit.api.defended import defended
 from pixelaudit.api.result import Result
 from pixelaudit.attacks.base import Attack, L0Attack
 from pixelaudit.core.arrays import Floats, Ints, Pixels
-from pixelaudit.core.outcome import Outcome, Status
+from pixelaudit.core.outcome import TARGETS_BY_IMAGE, Outcome, Status
 from pixelaudit.data import Dataset
 from pixelaudit.defences import Defence, Detector, IsolatedPixel
 from pixelaudit.defences.detectors import fewest_to_fit, threshold_for
@@ -104,7 +104,7 @@ class Evaluation:
             started = time.perf_counter()
             shown = part if defence is None else list(defence(np.stack(part)))
             seconds += time.perf_counter() - started
-            classes += [int(logits.argmax()) for logits in self._judge.logits(shown)]
+            classes += map(self._judge.model.rule.best, self._judge.logits(shown))
         return np.array(classes, int), seconds
 
     def _defence(self, defence: Defence | None, bare: Ints) -> Iterator[Measure]:
@@ -179,7 +179,7 @@ class Evaluation:
 
     def _aim(self, attack: Attack) -> int | None:
         assert self._model.classes is not None
-        if attack.target is None or attack.target in ("all", "random"):
+        if attack.target is None or attack.target in ("all", *TARGETS_BY_IMAGE):
             return None
         return self._model.classes.index(attack.target)
 
@@ -205,7 +205,7 @@ class Evaluation:
     def _fresh(self, model: Model, attack: Attack) -> Iterator[Outcome]:
         result = audit(
             model, self._data, attacks=attack, seed=self._run.info.seed, limit=self._limit,
-            allow_chance=True, progress=False,
+            region=self._run.info.arguments.get("region"), allow_chance=True, progress=False,
         )  # fmt: skip
         if errors := result.store.errors(limit=1):
             self.notes.append(

@@ -66,6 +66,7 @@ def harden(
     setup = prepare(old, dataset, indices, [attack])
     if setup.model.output == "labels":
         raise InputError(f"hardening needs scores, and {old.name} gives only its answer")
+    setup.model.require_one_class("hardening")
     checked(setup, indices, allow_chance)
     old = setup.model
     train_set, test_set = read_both(parts, old.framing, setup.classes)

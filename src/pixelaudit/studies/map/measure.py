@@ -53,8 +53,9 @@ def measure(
 ) -> Sensitivity:
     clean = setup.first
     height, width, channels = clean.shape
-    logits = setup.model.logits(clean[None])[0]
-    label, palette = int(logits.argmax()), corner_colours(channels)
+    setup.model.require_one_class("a map")
+    logits, rule = setup.model.logits(clean[None])[0], setup.model.rule
+    label, palette = rule.best(logits), corner_colours(channels)
     rows, columns = (
         np.minimum(np.arange(blocks) * stride + stride // 2, length - 1)
         for blocks, length in zip(lattice_size(clean.shape, stride), (height, width), strict=True)
@@ -64,7 +65,8 @@ def measure(
     image, scores, slot, answer = (
         torch.tensor(np.array([value]), device=access.device) for value in (clean, logits, 0, label)
     )
-    criterion = Criterion(answer)
+    offsets = None if rule.offsets is None else scores.new_tensor(rule.offsets)
+    criterion = Criterion(answer, offsets=offsets)
     access.scorer.load(slot, image, scores)
     margins, rivals = [], []
     for start in range(0, len(positions), _POSITIONS_PER_CALL):
@@ -85,7 +87,7 @@ def measure(
     worst = by_corner.argmin(axis=1)[block]
     probed = np.zeros((height, width), bool)
     probed.flat[positions] = True
-    margin = float(confidence_margin(logits, label))
+    margin = float(confidence_margin(rule.shifted(logits), label))
     closest = by_corner[block, worst].astype(float)
     # A tie that changes the answer is too small to survive the subtraction.
     drop = np.where(

@@ -116,5 +116,5 @@ def _predict(
     for key, logits in zip(new, judge.logits(framed), strict=True):
         if np.isnan(logits).any():
             raise ModelError(f"{judge.model.name} returned NaN for one of the run's images")
-        known[key] = int(logits.argmax())
+        known[key] = judge.model.rule.best(logits)
     return [known[key] for key in keys]
