@@ -18,9 +18,9 @@ from pixelaudit.attacks import Attack, parse_all
 from pixelaudit.attacks.suite import STANDARD, file_suite
 from pixelaudit.core.errors import InputError, ModelError, require_whole
 from pixelaudit.core.files import refuse_used_folder
+from pixelaudit.core.region import Region
 from pixelaudit.core.text import counted
 from pixelaudit.data import Dataset, open_data
-from pixelaudit.core.region import Region
 from pixelaudit.engine import resume
 from pixelaudit.engine.check import checked
 from pixelaudit.engine.cluster import Cluster
@@ -90,7 +90,9 @@ def audit(
     """
     started = time.perf_counter()
     chosen = parse_attacks(attacks)
-    options = AccessOptions(evaluator, precision, batch_size, None if region is None else Region.parse(region))
+    options = AccessOptions(
+        evaluator, precision, batch_size, None if region is None else Region.parse(region)
+    )
     cluster = Cluster.asked_for(ray, workers)
     seed = require_whole("seed", seed, least=0)
     limit = None if limit is None else require_whole("limit", limit)
@@ -138,7 +140,10 @@ def audit(
             stack.enter_context(cluster.executor(config)) if cluster else Worker(config)
         )
         rest = {"limit": limit, "allow_chance": allow_chance, **vars(options)}
-        rest |= {"only": list(setup.only) or None, "targets": targets and targets.paths.get("labels")}
+        rest |= {
+            "only": list(setup.only) or None,
+            "targets": targets and targets.paths.get("labels"),
+        }
         rest |= {"judge": service.source or service.name} if service else {}
         info = run_info(
             setup, executor.plan, rest, images=len(indices), seed=seed, identity=identity,

@@ -46,7 +46,9 @@ def run(
     ] = None,
     targets: Annotated[
         str | None,
-        Option(metavar="FILE", help="A class for each image, as --labels takes it, for target=given."),
+        Option(
+            metavar="FILE", help="A class for each image, as --labels takes it, for target=given."
+        ),
     ] = None,
     region: Annotated[
         str | None,

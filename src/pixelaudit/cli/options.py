@@ -110,7 +110,9 @@ class ModelOptions:
     ] = None
     output: Annotated[
         str | None,
-        _model_option("KIND", "logits, log-probabilities, probabilities, sigmoids, labels or multi-label."),
+        _model_option(
+            "KIND", "logits, log-probabilities, probabilities, sigmoids, labels or multi-label."
+        ),
     ] = None
     output_name: Annotated[
         str | None,
@@ -118,7 +120,9 @@ class ModelOptions:
     ] = None
     threshold: Annotated[
         str | None,
-        _model_option("P[,P...]", "The probability above which it answers class 1, or finds a label."),
+        _model_option(
+            "P[,P...]", "The probability above which it answers class 1, or finds a label."
+        ),
     ] = None
     top_k: Annotated[
         int, _model_option("K", "An answer is right if the label is among the K highest scores.")
@@ -150,7 +154,8 @@ class ModelOptions:
 
     def _parsed(self) -> dict[str, Any]:
         numbers = {
-            name: numbers_in(f"--{name}", getattr(self, name)) for name in ("mean", "std", "threshold")
+            name: numbers_in(f"--{name}", getattr(self, name))
+            for name in ("mean", "std", "threshold")
         }
         rest = {name: value for name, value in vars(self).items() if name != "defence"}
         return rest | numbers | {"classes": _classes(self.classes)}

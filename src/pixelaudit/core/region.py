@@ -35,7 +35,9 @@ class Region(NamedTuple):
     def shape_in(self, shape: Sequence[int]) -> tuple[int, int, int]:
         height, width, channels = shape
         if self.rows.stop > height or self.columns.stop > width:
-            raise InputError(f"the region of {self} is not within the model's {height}x{width} input")
+            raise InputError(
+                f"the region of {self} is not within the model's {height}x{width} input"
+            )
         return self.height, self.width, channels
 
     def __str__(self) -> str:

@@ -23,7 +23,9 @@ class Rule:
     after the last label says that none is, and is each image's own `label`.
     """
 
-    thresholds: tuple[float, ...] = ()  # probabilities: for the second of two classes, or each label
+    thresholds: tuple[
+        float, ...
+    ] = ()  # probabilities: for the second of two classes, or each label
     top_k: int = 1
     is_multi_label: bool = False
     watched: tuple[int, ...] = ()  # if any, the only error is to miss one of these labels
@@ -104,7 +106,9 @@ class Rule:
         if self.top_k > 1:
             return f"An answer is right if the label is among the {self.top_k} highest scores."
         if not self.is_multi_label:
-            return f"The answer is {second_class} if its probability is above {self.thresholds[0]:g}."
+            return (
+                f"The answer is {second_class} if its probability is above {self.thresholds[0]:g}."
+            )
         shown = dict.fromkeys(f"{threshold:g}" for threshold in self.thresholds)
         above = "its threshold" if len(shown) > 1 else next(iter(shown))
         return f"A label is found if its probability is above {above}."

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixelaudit.core.arrays import Ints
 from pixelaudit.core.classes import Classes
@@ -18,14 +19,21 @@ LabelOf = Callable[[int], int]
 _LABELS_SAMPLED = 256
 
 
+def is_multi_hot(marks: NDArray[Any]) -> bool:
+    return marks.dtype.kind in "biuf" and bool(np.isin(marks, (0, 1)).all())
+
+
 def with_labels(dataset: Dataset, labels: Any) -> Dataset:
-    """Accepts indices, one-hot rows or class names."""
+    """Accepts indices, class names, or rows of 0 and 1."""
     array = np.atleast_1d(labels.numpy(force=True) if hasattr(labels, "detach") else labels)
     dataset = replace(dataset, read_label=None, has_model_indices=False)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
         array, dataset = array.argmax(axis=1), replace(dataset, has_model_indices=True)
+    elif array.ndim == 2 and len(array) == len(dataset) and is_multi_hot(array):
+        rows = replace(dataset, labels=None, label_names=None, has_model_indices=True)
+        return replace(rows, read_label=array.__getitem__)
     if array.shape != (len(dataset),):
         raise InputError(
             f"there are {len(dataset)} images, but the labels have shape {array.shape}: "
@@ -80,6 +88,11 @@ def _as_read(
                 return table[number]
             elif 0 <= number < classes.count:
                 return number
+        if len(value) > 1 and is_multi_hot(value):
+            raise InputError(
+                f"{dataset.names[index]} has a 1 for {value.sum():g} classes, and the model "
+                "answers one: if each output is a label, say --output multi-label (output=)"
+            )
         raise InputError(
             f"item {index} of {dataset.source} has the label {value}, "
             f"which is not one of the model's {classes.count} classes"

@@ -103,7 +103,9 @@ class _Survey:
             self.logits[sample.index] = logits
             rule = replace(self._setup.model.rule, top_k=1)
             chosen = rule.chosen(logits)
-            for label in sample.details.get("labels", () if sample.label is None else [sample.label]):
+            for label in sample.details.get(
+                "labels", () if sample.label is None else [sample.label]
+            ):
                 self.confusion.add(label, label if chosen[label] else rule.best(logits))
             if not sits_on_its_cut(self._setup.model, logits):
                 self.answers.add(chosen.tobytes())

@@ -7,7 +7,8 @@ from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.core.outcome import Sample
 from pixelaudit.data.dataset import Dataset, Numbers
-from pixelaudit.data.labels import LabelOf, LabelsOf, match_labels
+from pixelaudit.data.label_sets import LabelsOf
+from pixelaudit.data.labels import LabelOf, match_labels
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,8 @@ import torch
 from pixelaudit.core.arrays import Floats, Pixels, corner_colours, to_bytes
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.outcome import Sample
-from pixelaudit.engine.subjects import answered
-from pixelaudit.oracle.search import Search, Subject
 from pixelaudit.core.threat import Linf
+from pixelaudit.engine.subjects import answered
 from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
@@ -20,6 +19,7 @@ from pixelaudit.oracle.confirmation import Judge
 from pixelaudit.oracle.criterion import criterion_for
 from pixelaudit.oracle.gradients import module_form
 from pixelaudit.oracle.probes import cloudy_image
+from pixelaudit.oracle.search import Search, Subject
 from pixelaudit.oracle.white_box import white_box
 
 _ROUNDS, _ROUNDS_TO_JUDGE_PACE, _CANDIDATES = 48, 8, 16
@@ -81,7 +81,11 @@ class _Search:
             if margins.min() <= 0:
                 [logits] = self._judge.logits([best])
                 is_other = self.clean.is_met_by(self.clean.answer_to(logits))
-                return is_other and not np.isnan(logits).any() and not sits_on_its_cut(self._model, logits)
+                return (
+                    is_other
+                    and not np.isnan(logits).any()
+                    and not sits_on_its_cut(self._model, logits)
+                )
         return False
 
     def likeliest_cause(self) -> str:

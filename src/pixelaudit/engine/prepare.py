@@ -11,13 +11,14 @@ from pixelaudit.core.arrays import Floats, Pixels
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.core.framing import parse_size
-from pixelaudit.core.resize import frame
-from pixelaudit.data.dataset import Dataset
-from pixelaudit.data.labels import LabelOf, match_label_sets, match_labels
-from pixelaudit.engine.labelling import Labelling, match_targets, sample_among
 from pixelaudit.core.outcome import TARGETS_BY_IMAGE
 from pixelaudit.core.region import Region
+from pixelaudit.core.resize import frame
 from pixelaudit.core.rule import Rule
+from pixelaudit.data.dataset import Dataset
+from pixelaudit.data.label_sets import match_label_sets
+from pixelaudit.data.labels import LabelOf, match_labels
+from pixelaudit.engine.labelling import Labelling, match_targets, sample_among
 from pixelaudit.models import Model
 from pixelaudit.models.calibration import calibrate
 

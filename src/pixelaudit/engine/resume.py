@@ -97,8 +97,7 @@ def require_same_images(
             raise _refusal(run, f"was begun with other image content, first in image {name}")
         is_same = all(stored.details.get(k) == value for k, value in item.sample.details.items())
         if item.sample.label not in (None, stored.label) or not is_same:
-            raise _refusal(run, f"was begun with other labels or targets, first for image {name}"
-            )
+            raise _refusal(run, f"was begun with other labels or targets, first for image {name}")
         image = item.clean if turn % step == 0 else None
         if image is not None and not answers_as_stored(setup.model, image, stored):
             raise _refusal(run, f"was begun with {OTHER_SCORES}")

@@ -9,9 +9,9 @@ import numpy as np
 from pixelaudit.attacks.base import Round
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.errors import ModelError, UnreadableError
-from pixelaudit.core.rule import Rule
 from pixelaudit.core.outcome import Outcome, Sample, Status, model_failed
 from pixelaudit.core.resize import frame
+from pixelaudit.core.rule import Rule
 from pixelaudit.core.streams import image_digest
 from pixelaudit.engine.prepare import Setup
 from pixelaudit.oracle.confirmation import Judge

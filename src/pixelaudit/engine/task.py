@@ -61,7 +61,9 @@ class Task:
             return False
         if self._earlier is not None and self._earlier.examples:  # only fewer pixels would
             return not self.found_by
-        return len(self.examples) < (len(self._subject.rivals) if self.attack.target == "all" else 1)
+        return len(self.examples) < (
+            len(self._subject.rivals) if self.attack.target == "all" else 1
+        )
 
     @property
     def has_resisted(self) -> bool:

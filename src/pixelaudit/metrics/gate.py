@@ -64,7 +64,9 @@ class Threshold:
         pairs = [part.partition("=") for part in filter(str.strip, head.split(","))]
         terms = {key.strip().lower(): value.strip() for key, _, value in pairs}
         norms = [cast(Norm, key) for key in terms if key in get_args(Norm)]
-        is_known = all(key in _KEYS and bool(value) != (key == "clean") for key, value in terms.items())
+        is_known = all(
+            key in _KEYS and bool(value) != (key == "clean") for key, value in terms.items()
+        )
         match = _SHARE.fullmatch("".join(tail.split()))
         if not match or not is_known or len(terms) < len(pairs) or len(norms) > 1:
             raise unreadable
@@ -74,7 +76,9 @@ class Threshold:
         file = terms["file"].lower().replace("jpg", "jpeg") if "file" in terms else None
         if file not in (None, *get_args(FileFormat)):
             raise unreadable
-        if ("clean" in terms and terms.keys() - {"clean", "class"}) or {"class", "target"} <= {*terms}:
+        if ("clean" in terms and terms.keys() - {"clean", "class"}) or {"class", "target"} <= {
+            *terms
+        }:
             raise InputError(f"the conditions of the threshold {given} do not go together")
         target = None if terms.get("target") == "all" else terms.get("target")
         threshold = cls(share, None, target, terms.get("class"), file, "clean" in terms)
@@ -174,9 +178,13 @@ class Threshold:
 
 
 def _budget(norm: Norm, limit: float) -> ThreatModel:
-    threat = threat_model(norm, int(limit)) if norm == "pixels" else threat_model_for_eps(norm, limit)
+    threat = (
+        threat_model(norm, int(limit)) if norm == "pixels" else threat_model_for_eps(norm, limit)
+    )
     if not threat.limit or (norm == "linf" and limit >= 1):
-        raise InputError(f"a threshold's budget is 1 pixel or more, or an eps such as 8/255, not {limit:g}")
+        raise InputError(
+            f"a threshold's budget is 1 pixel or more, or an eps such as 8/255, not {limit:g}"
+        )
     return threat
 
 

@@ -37,7 +37,9 @@ class Recalls:
     def clean(self) -> dict[int, Recall]:
         return self._of({label: (len(self._found[label]), 0) for label in self._totals})
 
-    def under_attack(self, budget: ThreatModel | None = None) -> dict[ThreatModel, dict[int, Recall]]:
+    def under_attack(
+        self, budget: ThreatModel | None = None
+    ) -> dict[ThreatModel, dict[int, Recall]]:
         """Within each threat model that was searched; or within this budget, wherever it was."""
         run, untargeted = self._run, dict[ThreatModel, Reach | None]()
         for upload in (*run.uploads, None):
@@ -54,7 +56,9 @@ class Recalls:
         failed = set(queries.samples_with(run, Status.ERROR))
         return {threat: self._within(threat, reach, failed) for threat, reach in untargeted.items()}
 
-    def _within(self, threat: ThreatModel, reach: Reach | None, failed: set[int]) -> dict[int, Recall]:
+    def _within(
+        self, threat: ThreatModel, reach: Reach | None, failed: set[int]
+    ) -> dict[int, Recall]:
         verdicts = reach.verdicts(threat.limit or 0) if reach else (np.zeros(0), np.zeros(0))
         right, wrong = (set(samples.tolist()) for samples in verdicts)
         held, missed = self._by_label(threat) if self._run.info.is_multi_label else ({}, {})

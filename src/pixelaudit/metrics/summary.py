@@ -149,7 +149,11 @@ class Summary:
             ],
             "recall_by_class": [
                 {"class": self.info.class_name(label), "undecided": undecided}
-                | ({"norm": threat.norm, "limit": threat.limit} | _file_of(threat) if threat else {})
+                | (
+                    {"norm": threat.norm, "limit": threat.limit} | _file_of(threat)
+                    if threat
+                    else {}
+                )
                 | rate.as_dict()
                 for threat, table in self.recall.items()
                 for label, (rate, undecided) in table.items()

@@ -118,7 +118,9 @@ class Model:
     def require_one_class(self, job: str) -> None:
         if not self.rule.gives_one_class:
             kind = "several labels" if self.rule.is_multi_label else f"its top {self.rule.top_k}"
-            raise InputError(f"{job} needs a model that answers one class, and {self.name} gives {kind}")
+            raise InputError(
+                f"{job} needs a model that answers one class, and {self.name} gives {kind}"
+            )
 
     def as_logits(self, raw: Floats) -> Floats:
         return logits_of(raw, self.output or "logits")

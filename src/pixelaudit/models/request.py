@@ -10,8 +10,8 @@ from typing import Any, Literal
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, require_choice, require_whole
 from pixelaudit.core.framing import Framing, Interpolation, parse_resize, parse_size
-from pixelaudit.models.preprocessing import preset
 from pixelaudit.core.rule import Rule
+from pixelaudit.models.preprocessing import preset
 from pixelaudit.models.rules import stated_rule
 from pixelaudit.models.scores import OutputKind
 
@@ -114,7 +114,13 @@ class Wanted:
         """Whether it says anything of the model's input, weights or output."""
         stated = self.size, self.channels, self.layout, self.weights, self.classes, self.output
         is_resized = self.resize is not None or self.interpolation is not None
-        return not self.rule.is_argmax or bool(self.preprocessing) or any(stated) or is_resized or self.output_name is not None
+        return (
+            not self.rule.is_argmax
+            or bool(self.preprocessing)
+            or any(stated)
+            or is_resized
+            or self.output_name is not None
+        )
 
 
 @dataclass(frozen=True)

@@ -182,7 +182,9 @@ class Claims:
         is_settled = kept is not None and threat.limit is None and search.lead >= self._confidence
         if kept and is_settled and getattr(kept.size, threat.norm) < getattr(norms, threat.norm):
             return True
-        example = Example(answer, search.subject.rule.confidence(logits, answer), norms, image.copy(), clean)
+        example = Example(
+            answer, search.subject.rule.confidence(logits, answer), norms, image.copy(), clean
+        )
         search.examples[search.target if search.reached is None else answer] = example
         if search.reached is not None:
             margin = float(logits[search.subject.label] - logits[answer])

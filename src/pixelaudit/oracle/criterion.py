@@ -13,8 +13,8 @@ from pixelaudit.oracle.search import Search
 
 TIE = 1e-30  # by how much a tie is won
 _OUT_OF_REACH = 1e30
-# The gaps to the k classes that must pass the label are blended over this share of their spread.
-_BLEND, _LEAST_BLEND = 0.5, 0.02
+# The gaps to the k classes that must pass the label are blended over this share of the clean margin.
+_BLEND, _LEAST_BLEND = 0.04, 0.01
 
 
 @dataclass(frozen=True)
@@ -61,17 +61,17 @@ class Criterion:
 
     def _margin(self, logits: Tensor) -> Tensor:
         """The model's answer is the first of its highest scores, so a tie may meet it too."""
-        own = _index(self.classes, logits)
+        own = _repeated(self.classes, logits)
         rival, place = logits.scatter(-1, own, -math.inf).max(-1)
         ahead = logits.gather(-1, own)[..., 0] - rival
         is_met = (own[..., 0] < place) == self.is_targeted
         return (-ahead if self.is_targeted else ahead) - TIE * (is_met & (ahead == 0))
 
     def _log_odds(self, logits: Tensor, rivals: Tensor | None) -> Tensor:
-        own = _index(self.classes, logits)
+        own = _repeated(self.classes, logits)
         behind = logits - logits.gather(-1, own)
         if rivals is not None:
-            return -behind.gather(-1, _index(rivals, logits))[..., 0]
+            return -behind.gather(-1, _repeated(rivals, logits))[..., 0]
         odds = torch.logsumexp(behind.scatter(-1, own, -math.inf), -1)
         return odds if self.is_targeted else -odds
 
@@ -80,9 +80,10 @@ class Criterion:
 class TopK(Criterion):
     """Push each image's label out of the first `k` classes. A target must also come first."""
 
-    per_image: ClassVar[tuple[str, ...]] = ("classes", "labels")
+    per_image: ClassVar[tuple[str, ...]] = ("classes", "labels", "blend")
 
     labels: Tensor
+    blend: Tensor  # in logits
     k: int
 
     def nearest_rivals(self, logits: Tensor) -> Tensor:
@@ -98,18 +99,16 @@ class TopK(Criterion):
         gaps = self._gaps(logits)
         order = gaps.detach()
         if rivals is not None:
-            order = order.scatter(-1, _index(rivals, logits), -math.inf)
+            order = order.scatter(-1, _repeated(rivals, logits), -math.inf)
         gaps = gaps.gather(-1, order.topk(self.k, largest=False).indices)
         if self.is_targeted:
             gaps = torch.cat([gaps, super()._margin(logits)[..., None]], -1)
-        fixed = gaps.detach()
-        blend = (_BLEND * fixed.std(-1, keepdim=True)).clamp_min(_LEAST_BLEND)
-        weights = (fixed / blend).softmax(-1)
-        return fixed.amax(-1) + (weights * (gaps - fixed)).sum(-1)
+        blend = _repeated(self.blend, gaps)
+        return blend[..., 0] * (torch.logsumexp(gaps / blend, -1) - math.log(gaps.shape[-1]))
 
     def _gaps(self, logits: Tensor) -> Tensor:
         """How far the label is ahead of each other class. Of two that tie, the first is ahead."""
-        own = _index(self.labels, logits)
+        own = _repeated(self.labels, logits)
         gaps = logits.gather(-1, own) - logits
         is_before = torch.arange(logits.shape[-1], device=logits.device) < own
         return (gaps - TIE * (is_before & (gaps == 0))).scatter(-1, own, math.inf)
@@ -136,15 +135,16 @@ class MultiLabel(Criterion):
         chosen = self.classes if self.is_targeted else rivals
         if chosen is None:
             return -torch.logsumexp(-self._gaps(logits), -1)
-        return self._gaps(logits).gather(-1, _index(chosen, logits))[..., 0]
+        return self._gaps(logits).gather(-1, _repeated(chosen, logits))[..., 0]
 
     def _gaps(self, logits: Tensor) -> Tensor:
         signs = self.signs.view(len(self.signs), *[1] * (logits.ndim - 2), -1)
         return (-signs * logits).where(signs != 0, _OUT_OF_REACH)
 
 
-def _index(classes: Tensor, logits: Tensor) -> Tensor:
-    return classes.view(-1, *[1] * (logits.ndim - 1)).expand(*logits.shape[:-1], 1)
+def _repeated(values: Tensor, logits: Tensor) -> Tensor:
+    """One for each image, repeated for each of its candidates."""
+    return values.view(-1, *[1] * (logits.ndim - 1)).expand(*logits.shape[:-1], 1)
 
 
 def criterion_for(searches: Sequence[Search], confidence: float, device: torch.device) -> Criterion:
@@ -157,5 +157,8 @@ def criterion_for(searches: Sequence[Search], confidence: float, device: torch.d
         signs = torch.from_numpy(np.stack([rule.signs(sample) for sample in samples])).to(device)
         return MultiLabel(*common, signs=signs, watched=len(rule.watched or rule.thresholds))
     if rule.top_k > 1:
-        return TopK(*common, labels=classes.new_tensor([s.label for s in samples]), k=rule.top_k)
+        labels = classes.new_tensor([sample.label for sample in samples])
+        clean = torch.from_numpy(np.stack([s.subject.logits for s in searches])).to(device)
+        criterion = TopK(*common, labels=labels, blend=clean[:, 0], k=rule.top_k)
+        return replace(criterion, blend=(_BLEND * criterion.margin(clean)).clamp_min(_LEAST_BLEND))
     return Criterion(*common)

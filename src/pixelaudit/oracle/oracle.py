@@ -104,7 +104,9 @@ class Oracle:
         self._disguise: Disguise | None = None
         self._idle_calls = self._unshared_passes = 0
         judge = access.judge_for(attack)
-        self._claims = Claims(searches, self.batch, self._canvas, judge, access.breaker, attack.wanted_confidence)
+        self._claims = Claims(
+            searches, self.batch, self._canvas, judge, access.breaker, attack.wanted_confidence
+        )
         self._load(torch.arange(count, device=device), searches[:])
 
     @property

@@ -12,12 +12,15 @@ _UNDECIDED = (
 
 
 def recall_table(summary: Summary) -> Grid | None:
-    """Two classes get every threat model. More get the headline ones, and the weakest come first."""
+    """Two classes get every threat model. More get the headline ones, the weakest first."""
     info, clean = summary.info, summary.recall[None]
     if len(summary.recall) < 2 or (len(clean) < 2 and not info.is_multi_label) or not clean:
         return None
     if info.classes == 2 and not info.is_multi_label:
-        names = f"Sensitivity: recall of {info.class_name(1)}", f"Specificity: recall of {info.class_name(0)}"
+        names = (
+            f"Sensitivity: recall of {info.class_name(1)}",
+            f"Specificity: recall of {info.class_name(0)}",
+        )
         rows = [
             [str(threat or "none"), _cell(table[1]), _cell(table[0])]
             for threat, table in summary.recall.items()
@@ -31,7 +34,11 @@ def recall_table(summary: Summary) -> Grid | None:
         + [_cell(summary.recall[threat][label]) for threat in threats]
         for label in weakest[:_MOST_CLASSES]
     ]
-    title = "Recall by class" if len(rows) == len(clean) else f"Recall of the {len(rows)} weakest classes"
+    title = (
+        "Recall by class"
+        if len(rows) == len(clean)
+        else f"Recall of the {len(rows)} weakest classes"
+    )
     return _grid(title, ["Class", "Images", *(str(t or "Clean") for t in threats)], rows)
 
 

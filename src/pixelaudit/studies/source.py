@@ -37,7 +37,9 @@ Examples = tuple[Result, str]
 def fit_target(model: Model, run: RunReader, batch_size: int | None = None) -> Judge:
     """Calibrate a model on the run's images, and refuse it unless it has the run's classes."""
     if run.info.is_multi_label:
-        raise InputError(f"this study needs one class for each image, and {run.info.model} gives several labels")
+        raise InputError(
+            f"this study needs one class for each image, and {run.info.model} gives several labels"
+        )
     [image] = some_images(run, 1)
     classes = Classes(run.info.classes, tuple(run.info.class_names))
     model = calibrate(model, image, image.shape[2], classes)

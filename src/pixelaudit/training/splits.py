@@ -102,4 +102,7 @@ def _read(part: Part, framing: Framing, classes: Classes) -> LabelledImages:
 
 def accuracy_of(model: Model, test_set: LabelledImages) -> Rate:
     judge = fastest_judge(model, test_set.images[0], images_within(2**15, test_set.images[0].shape))
-    return Rate.of(np.array([*map(judge.model.rule.best, judge.logits(list(test_set.images)))]) == test_set.labels)
+    return Rate.of(
+        np.array([*map(judge.model.rule.best, judge.logits(list(test_set.images)))])
+        == test_set.labels
+    )

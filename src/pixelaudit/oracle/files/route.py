@@ -22,7 +22,14 @@ if TYPE_CHECKING:
 class Route(Filter):
     """It takes one candidate at a time: a batch of full-size photos could fill the memory."""
 
-    def __init__(self, photo: Pixels, upload: Upload, framing: Framing, attack: "Attack", region: Region | None) -> None:
+    def __init__(
+        self,
+        photo: Pixels,
+        upload: Upload,
+        framing: Framing,
+        attack: "Attack",
+        region: Region | None,
+    ) -> None:
         resizing, is_sparse = Resizing(framing, photo), isinstance(attack.threat_model, L0)
         spans = (slice(None),) * 2 if region is None else (region.rows, region.columns)
         rows, columns = (
