@@ -28,6 +28,9 @@ from .studies.compare.result import Comparison as Comparison
 from .studies.defend.measure import defend as defend
 from .studies.defend.result import DefenceEvaluation as DefenceEvaluation
 from .studies.defend.result import Protection as Protection
+from .studies.faults.measure import faults as faults
+from .studies.faults.result import FaultRates as FaultRates
+from .studies.faults.stored import open_faults as open_faults
 from .studies.harden.measure import harden as harden
 from .studies.inspect.measure import inspect as inspect
 from .studies.inspect.measure import inspect_run as inspect_run

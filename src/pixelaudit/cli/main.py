@@ -14,7 +14,7 @@ import typer
 from typer import Option
 
 import pixelaudit as pa
-from pixelaudit.cli import attack, learn, read, reproduce, study
+from pixelaudit.cli import attack, faults, learn, read, reproduce, study
 from pixelaudit.cli.output import (
     BAD_INPUT,
     INTERNAL_ERROR,
@@ -45,7 +45,7 @@ def _root(
 
 
 for command in (
-    *(attack.run, attack.map_, attack.demo),
+    *(attack.run, attack.map_, faults.faults, attack.demo),
     *(read.report, read.compare, read.export),
     *(study.transfer, study.inspect, study.defend),
     *(learn.train, learn.harden),
