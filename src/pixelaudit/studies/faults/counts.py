@@ -88,4 +88,5 @@ def _revive(stored: dict[str, Any]) -> Measurement:
         for row in stored["images"]
     ]
     maps = {fault: np.array(cells, int) for fault, cells in stored["maps"].items()}
-    return Measurement(**stored | {"job": Job(**stored["job"]), "images": images, "maps": maps})
+    job, data, notes = Job(**stored["job"]), stored["data"], stored["notes"]
+    return Measurement(job, data, stored["original_size"], notes, images, maps)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixelaudit.core.arrays import Flags, Ints, Pixels, images_within
+from pixelaudit.core.arrays import Flags, Floats, Ints, Pixels, images_within
 from pixelaudit.core.logits import TOLERANCE, TOLERANCE_AFTER_STEPS, UNDERFLOW_DEPTH
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import image_digest, stream
@@ -128,7 +128,7 @@ class FaultTrials:
         largest = logits.maximum(first[:, None] - UNDERFLOW_DEPTH).abs().amax(1).clamp_min(1)
         is_rounded = self._model.has_coarse_scores and self._model.output != "labels"
         doubt = TOLERANCE_AFTER_STEPS if is_rounded and self._access.is_white_box else _CLOSE_CALL
-        may_tie = (second > _SATURATED) & (self._model.output == "sigmoids")
+        may_tie: Tensor = (second > _SATURATED) & (self._model.output == "sigmoids")
         return ~(self._margin_of(logits).abs() > doubt * largest) | may_tie
 
     def _judged(self, edits: Edits) -> Tensor:
@@ -138,5 +138,5 @@ class FaultTrials:
     def _margin_of(self, logits: Tensor) -> Tensor:
         return self._criterion.margin(logits[None])[0].double()
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self._access.device)
+    def _tensor(self, array: Floats | Ints) -> Tensor:
+        return torch.from_numpy(array.copy()).to(self._access.device)
