@@ -97,7 +97,8 @@ def coverage(arguments):
         ),
         "pooled trials": lambda s: exact_interval(256 * s.sum(), 256 * len(s)),
     }
-    for (name, shares), images in product(populations.items(), (10, 100, 1000)):
+    for (name, shares), images in product(populations.items(), arguments.images):
+        rng = np.random.default_rng(images)
         samples = rng.binomial(256, rng.choice(shares, (arguments.samples, images))) / 256
         facts = [f"no change in {np.mean(samples.sum(1) == 0):.0%}"]
         for method, interval in methods.items():
@@ -116,7 +117,8 @@ if __name__ == "__main__":
     timing.set_defaults(run=speed)
     simulation = commands.add_parser("coverage")
     simulation.add_argument("runs", nargs="*", help="runs whose images are further populations")
-    simulation.add_argument("--samples", type=int, default=400)
+    simulation.add_argument("--images", type=int, nargs="+", default=[10, 100, 1000])
+    simulation.add_argument("--samples", type=int, default=500)
     simulation.set_defaults(run=coverage)
     arguments = parser.parse_args()
     arguments.run(arguments)

@@ -32,7 +32,7 @@ _MOST_CLASSES = 20
 _LEGEND = (
     "A rate is the chance that the fault, at a random place, changes an answer that was right. "
     "Its 95% interval is for other images like these, so only more images narrow it. These are "
-    "accidents: an attacker, who chooses the place, does far better."
+    "accidents: an attacker, who chooses the place, may do far better."
 )
 
 
@@ -172,20 +172,20 @@ class FaultRates(Printable):
             )
         if nan := sum(facts["nan"] or 0 for facts in overall):
             yield f"The model returned NaN in {counted(nan, 'trial')}, which counts as a change."
+        if any(facts["images"] and not facts["exact"] for facts in overall):
+            yield f"Placements were sampled with seed {found.job.seed}."
         yield from found.notes
 
     def _resolution(self) -> Iterator[str]:
-        own, original = (
-            "{}x{}".format(*s) for s in (self.info.size, self.measurement.original_size)
-        )
+        own, given = ("{}x{}".format(*s) for s in (self.info.size, self.measurement.original_size))
         places = {fault.on for fault in parse_faults(list(self.measurement.maps))}
-        if "input" in places:
-            which = "Other faults lie" if "original" in places else "The faults lie"
-            line = f"{which} on the model's {own} input"
-            after = f", after resizing from {original}; with on=original they lie before it"
-            yield f"{line}{after if own != original and 'original' not in places else ''}."
         if "original" in places:
-            yield f"With on=original, a fault lies on the image as given (the first is {original})."
+            yield f"With on=original, a fault lies on the image as given (the first is {given})."
+        if places == {"original", "input"}:
+            yield f"The others lie on the model's {own} input."
+        elif "input" in places:
+            resizing = f", after resizing from {given}. With on=original they lie before that"
+            yield f"The faults lie on the model's {own} input{resizing if own != given else ''}."
 
 
 def _cells(rate: FaultRate) -> list[str]:
