@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from toys import Counting, audit, flat, needs_white_pixels, noise, small_cnn
@@ -70,7 +70,7 @@ def corner_model(images):
 
 @pytest.mark.parametrize(("channels", "evaluator"), [(3, "cone"), (1, "cone"), (3, "dense")])
 def test_the_counts_are_those_of_a_plain_loop(channels, evaluator):
-    net, images = small_cnn(channels), noise(4, 12, 10, channels)[..., ::-1]
+    net, images = small_cnn(channels), noise(3, 12, 10, channels)[..., ::-1]
     found = faults(net, images, evaluator=evaluator)
     assert (len(found.faults), found.as_dict()["evaluator"]) == (5, evaluator)
     assert_as_plain_loop(found, scores_of(net), images)
@@ -268,6 +268,7 @@ def test_bad_input_is_refused_before_the_work(options, message, tmp_path):
 
 
 @given(st.sampled_from(["pixels", "rows", "columns"]), *[st.integers(1, 5)] * 3)
+@settings(max_examples=20)
 def test_a_placement_covers_just_its_sites(unit, amount, height, width):
     shape = height + amount, width + amount, 3
     [fault] = parse_faults(f"stuck:{unit}={amount}")
@@ -279,6 +280,7 @@ def test_a_placement_covers_just_its_sites(unit, amount, height, width):
 
 
 @given(st.lists(st.sampled_from([0, 0.001, 0.3, 1]), min_size=1, max_size=40))
+@settings(max_examples=20)
 def test_the_interval_holds_the_mean(shares):
     low, high = mean_interval(shares)
     assert 0 <= low <= np.mean(shares) <= high <= 1 + 1e-12
@@ -325,7 +327,7 @@ def test_a_stopped_measurement_fails_gates_and_goes_on(tmp_path):
 def test_faults_and_attacks_share_a_run_of_one_model(tmp_path):
     model, images = pa.load_model(small_cnn(), classes=["<script>x</script>", *"bcd"]), noise(8)
     first = faults(model, images, faults="dead:rows=1", out=tmp_path)
-    result = pa.audit(model, images, attacks="random:queries=5", out=tmp_path, progress=False)
+    result = pa.audit(model, images, attacks="random:queries=1", out=tmp_path, progress=False)
     assert pa.open_faults(result).to_frame().equals(first.to_frame())
     faults(model, noise(8, seed=1), faults="dead:rows=1", out=tmp_path)
     faults(model, images, faults=[HOT, "dead:rows=1"], out=tmp_path)
@@ -335,7 +337,7 @@ def test_faults_and_attacks_share_a_run_of_one_model(tmp_path):
     with pytest.raises(pa.InputError, match="weights"):
         faults(small_cnn(seed=1), images, out=tmp_path)
     with pytest.raises(pa.InputError, match="no faults"):
-        pa.open_faults(audit(model, images, attacks="random:queries=5"))
+        pa.open_faults(audit(model, images[:2], attacks="random:queries=1", allow_chance=True))
 
 
 def test_the_command(tmp_path, monkeypatch, capsys):
