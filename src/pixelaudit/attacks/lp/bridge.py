@@ -13,7 +13,6 @@ from torch import Tensor
 from pixelaudit.attacks.base import LpAttack
 from pixelaudit.core.errors import InputError, as_input_error
 from pixelaudit.core.outcome import StopReason
-from pixelaudit.core.errors import InputError
 from pixelaudit.core.rule import Rule
 from pixelaudit.core.threat import TINY, per_image
 from pixelaudit.oracle.batch import Batch

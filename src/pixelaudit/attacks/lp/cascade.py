@@ -29,7 +29,9 @@ class Cascade(LpAttack):
     escalates: ClassVar[bool] = True
 
     def stages(self, model: ModelTraits) -> list[Stage]:
-        common: dict[str, Any] = self.model_dump(include={"norm", "eps", "target", "stop", "confidence"})
+        common: dict[str, Any] = self.model_dump(
+            include={"norm", "eps", "target", "stop", "confidence"}
+        )
         estimated = EstimatedGradients(amplitude=_AMPLITUDES[model.is_random], **common)
         by_scores = self._with_estimate(model, Square(**common), estimated)
         by_labels = self._with_estimate(model, RayS(**common), BoundaryNormals(**common))

@@ -17,8 +17,13 @@ from pixelaudit.oracle.oracle import Oracle
 
 _RIVALS, _AIMS = 9, 3
 # After each estimate, an image goes on if it falls short by less than this share of its gain.
-_NEAR = (0.5, 0.1, 0)
-_NEW_SHARES = (0.3, 0.5, 0.7)  # how much of the direction the newest estimate may make up
+_NEAR = (0.5, 0.1, 0, 0, 0, 0, 0, 0)
+# Noise makes an estimate promise more than it gives. Below this share of the promise, an image gets
+# larger probes and more patience.
+_KEPT_PROMISE, _LARGE_AMPLITUDE = 0.6, 8
+_NEAR_IN_NOISE = (4, 1, 0.6, 0.4, 0.3, 0.2, 0.1, 0)
+_NEW_SHARES = (0.25, 0.5, 0.8)  # how much of the direction the newest estimate may make up
+_MEMORY = 3  # estimates in the running average
 _MOST_DEVIATIONS = 5
 _VALUES_AT_ONCE, _TINY = 2**23, 256
 
@@ -57,11 +62,13 @@ class EstimatedGradients(LpAttack):
 
         best, start = clean * 0, criterion.margin(batch.logits)
         closest, rows = start, torch.arange(len(batch), device=clean.device)
-        for turn, near in enumerate(_NEAR):
-            newest = estimate_slopes(oracle, batch, clean + best.round(), self.amplitude, losses_of)
+        amplitude = torch.full_like(clean[:, 0, 0, 0], self.amplitude)
+        for turn, nears in enumerate(zip(_NEAR, _NEAR_IN_NOISE, strict=True)):
+            newest = estimate_slopes(oracle, batch, clean + best.round(), amplitude, losses_of)
             if turn == 0:  # the classes that a straight line brings closest
                 reach = torch.stack([total(step_along(g) * g) for g in newest.unbind(1)], 1)
-                aims = (losses_of(batch.logits[:, None])[:, 0] + reach).argsort(1)[:, :_AIMS]
+                promised = losses_of(batch.logits[:, None])[:, 0] + reach
+                aims = promised.argsort(1)[:, :_AIMS]
                 average = newest[rows[:, None], aims]
             newest = newest[rows[:, None], aims]
             for share in _NEW_SHARES if turn else (1,):
@@ -69,20 +76,25 @@ class EstimatedGradients(LpAttack):
                     margin = oracle.scores(delta := step_along(slopes)).margin
                     best = delta.where(per_image(margin < closest), best)
                     closest = closest.minimum(margin)
-            average = average.lerp(newest, 1 / 2)
-            # With its rivals hidden, any gain at all may be most of the way.
             gain = start - closest
-            is_far = (gain <= 0).where(batch.is_rival_hidden, closest >= near * gain)
+            if turn == 0:
+                is_noisy = gain < _KEPT_PROMISE * (start - promised.amin(1))
+                amplitude = amplitude.masked_fill(is_noisy, _LARGE_AMPLITUDE)
+            average = average.lerp(newest, 1 / min(turn + 1, _MEMORY))
+            is_far = closest >= torch.where(is_noisy, nears[1], nears[0]) * gain
+            # With its rivals hidden, any gain at all may be most of the way.
+            is_far = (gain <= 0).where(batch.is_rival_hidden & (turn < _MEMORY), is_far)
             oracle.stop(is_far | (closest < 0), StopReason.GAVE_UP)
 
 
 def estimate_slopes(
-    oracle: Oracle, batch: Batch, centre: Tensor, amplitude: int,
+    oracle: Oracle, batch: Batch, centre: Tensor, amplitude: Tensor,
     losses_of: Callable[[Tensor], Tensor],
 ) -> Tensor:  # fmt: skip
     """(N, losses, H, W, C). `losses_of` takes logits (N, Q, classes), and gives (N, Q, losses)."""
     count, height, width, channels = centre.shape
-    centre = centre.clamp(amplitude, 255 - amplitude).flatten(1, 2)
+    amplitude = amplitude[:, None, None]
+    centre = centre.flatten(1, 2).clamp(amplitude, 255 - amplitude)
     # Without random signs the patterns are stripes and checks, to which a network reacts.
     signs = 2 * batch.random.integers(2, height * width).float() - 1
     patterns = _patterns(height * width).to(centre)
@@ -91,7 +103,7 @@ def estimate_slopes(
         losses = []
         for part in torch.split(patterns, max(_VALUES_AT_ONCE // centre.numel(), 1)):
             images = centre[:, None].repeat(1, len(part), 1, 1)
-            images[..., channel].addcmul_(signs[:, None], part, value=amplitude)
+            images[..., channel].addcmul_(signs[:, None] * amplitude, part)
             logits = oracle.probe(images.view(count, -1, height, width, channels))
             losses.append(losses_of(logits).float().clamp(-1e6, 1e6))
         moves = _without_outliers(torch.cat(losses, 1))

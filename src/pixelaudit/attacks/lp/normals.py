@@ -48,9 +48,9 @@ class BoundaryNormals(LpAttack):
             return batch.criterion.margin(logits).sign()[..., None]
 
         centre, radius = _on_boundary(oracle, batch, rays.direction, rays.radius)
-        normal = torch.zeros_like(clean)
+        normal, amplitude = torch.zeros_like(clean), torch.full_like(radius, _AMPLITUDE)
         for near in _NEAR:
-            normal += estimate_slopes(oracle, batch, centre, _AMPLITUDE, sides_of)[:, 0]
+            normal += estimate_slopes(oracle, batch, centre, amplitude, sides_of)[:, 0]
             direction = -threat.steepest(normal)
             oracle.scores(threat.quantise(threat.project(direction * threat.radius, clean), clean))
             if near:
