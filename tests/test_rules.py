@@ -330,3 +330,15 @@ def test_the_command_takes_a_table_of_several_labels_to_a_gate(
         assert main([*command.split(), "--only", name, "--out", name]) == status
         rows = json.loads(capsys.readouterr().out)["recall_by_class"]
         assert [(row["class"], row["count"]) for row in rows] == [(name, 1), (name, 1 - status)]
+
+
+@pytest.mark.parametrize(("only", "watched"), [((), [0, 1, 2]), ("dent", [1])])
+def test_faults_count_the_labels_that_cross_their_threshold(only, watched):
+    model = inspection_model([1.2, 0.9, -0.1])
+    hot, places = IMAGE.repeat(SIDE**2, 0), np.arange(SIDE**2)
+    hot[places, *np.divmod(places, SIDE)] = 255
+    is_wrong = (expit(model.raw(hot)) > 0.1) != [1, 1, 0]
+    found = pa.faults(model, IMAGE, [[1, 1, 0]], "hot", only=only, progress=False).to_frame()
+    assert found["class"].tolist() == ["all", *([only] if only else LABELS[:2])]
+    assert found.rate[0] == pytest.approx(is_wrong[:, watched].any(1).mean())
+    assert 0 < found.rate[0] < 1

@@ -10,8 +10,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from pixelaudit.api.result import REPORT, Result
 from pixelaudit.api.rounds import run_rounds
 from pixelaudit.attacks import Attack, parse_all
@@ -109,11 +107,10 @@ def audit(
         wanted = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
         if targets is not None and not isinstance(targets, Dataset):
             targets = open_data(images, targets, bits=bits, window=window)
-        classes = np.ravel(np.asarray(only, object)).tolist()
-        setup = prepare(model, dataset, indices, wanted, classes, targets, options.region)
+        setup = prepare(model, dataset, indices, wanted, only, targets, options.region)
         # The check looks at every class, since one alone cannot show that two are swapped.
         surveyed = indices
-        indices = setup.sample(limit, seed, list(places.values())) if classes else indices
+        indices = setup.sample(limit, seed, list(places.values())) if setup.only else indices
         with_suite = STANDARD in _listed(attacks)
         with_files = with_suite and (setup.is_resized or bool(service)) and not is_windowed(dataset)
         service = service and replace(service, classes=setup.classes, rule=setup.model.rule)

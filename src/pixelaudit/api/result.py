@@ -1,6 +1,7 @@
 """A run, as users meet it."""
 
 import os
+import weakref
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +35,9 @@ class Result:
     ) -> None:
         self.store = RunReader(folder)
         self.model = model  # known only to the result that `audit` returns
-        self._scratch = scratch  # deleted along with this object
+        self._scratch = scratch
+        if scratch is not None:  # left to itself, it would be deleted with a ResourceWarning
+            weakref.finalize(self, scratch.cleanup)
 
     @property
     def folder(self) -> Path:

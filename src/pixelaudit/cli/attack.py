@@ -41,9 +41,7 @@ def run(
     limit: Annotated[
         int | None, Option(metavar="N", help="Audit a seeded sample of N images.")
     ] = None,
-    only: Annotated[
-        str | None, Option(metavar="CLASS,...", help="Attack only the images of these classes.")
-    ] = None,
+    only: o.Only = None,
     targets: Annotated[
         str | None,
         Option(

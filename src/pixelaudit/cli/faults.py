@@ -45,6 +45,7 @@ def faults(
         Option(metavar="DIR", help="A new folder, or a run of this model. Default: one in runs/."),
     ] = None,
     limit: Annotated[int | None, Option(metavar="N", help="A seeded sample of N images.")] = None,
+    only: o.Only = None,
     trials: Annotated[str | None, Option(metavar="N|all", help=_TRIALS_HELP)] = None,
     seed: o.Seed = 0,
     fail_over: Annotated[list[str] | None, Option(metavar="[FAULT:]SHARE", help=_GATE_HELP)] = None,
@@ -66,7 +67,7 @@ def faults(
                 settings.load(model), dataset, faults=fault, seed=seed, limit=limit, out=folder,
                 trials=int(trials) if trials and trials.isdecimal() else cast(Any, trials),
                 thresholds=thresholds, evaluator=cast(Any, evaluator), batch_size=batch_size,
-                allow_chance=allow_chance,
+                allow_chance=allow_chance, only=only.split(",") if only else (),
             )  # fmt: skip
     except KeyboardInterrupt:
         with suppress(InputError):  # it was stopped before there was a run

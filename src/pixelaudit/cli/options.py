@@ -54,6 +54,9 @@ AllowChance = Annotated[
     bool,
     Option("--allow-chance", help="Go on even if the model gives one answer, or is near chance."),
 ]
+Only = Annotated[
+    str | None, Option(metavar="CLASS,...", help="Take only the images of these classes.")
+]
 Seed = Annotated[int, Option(metavar="N", help="Fixes every random choice.")]
 Device = Annotated[str, _speed_option("auto|cpu|cuda", "Where the model runs.")]
 FailUnder = Annotated[

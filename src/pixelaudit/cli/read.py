@@ -12,7 +12,13 @@ from pixelaudit.cli.output import present, refresh_report, show
 
 def report(run: o.RunFolder, fail_under: o.FailUnder = None, as_json: o.Json = False) -> int:
     """Write RUN/report.html again, and print the summary. The run may be under way."""
-    status = present(pa.open_run(run), as_json, fail_under or ())
+    result = pa.open_run(run)
+    if not result.attacks and not fail_under:  # `faults` began it
+        found = pa.open_faults(result)
+        show(found.as_dict(), found.text, as_json)
+        refresh_report(result)
+        return 0
+    status = present(result, as_json, fail_under or ())
     return status if fail_under else 0
 
 

@@ -55,7 +55,7 @@ class Setup:
 
 def prepare(
     model: Model, dataset: Dataset, indices: Sequence[int], attacks: Sequence[Attack],
-    only: Sequence[int | str] = (), targets: Dataset | None = None, region: Region | None = None,
+    only: int | str | Sequence[int | str] = (), targets: Dataset | None = None, region: Region | None = None,
 ) -> Setup:  # fmt: skip
     original = _first_readable(dataset, indices)
     has_size = model.framing.size is not None
@@ -70,9 +70,9 @@ def prepare(
     model = calibrate(model, original, dataset.channels, _classes_in(dataset))
     assert model.classes is not None
     labelling, classes, notes = _labelling(model, dataset, targets)
-    if only and not dataset.has_labels:
-        raise InputError("to attack only some classes, the images need labels")
-    chosen = tuple(sorted(set(map(classes.index, only))))
+    chosen = tuple(sorted(set(map(classes.index, np.ravel(np.asarray(only, object))))))
+    if chosen and not dataset.has_labels:
+        raise InputError("to take only some classes, the images need labels")
     if model.rule.is_multi_label:
         model = replace(model, rule=replace(model.rule, watched=chosen))
     notes += _notes_on_scope(model.rule, classes, chosen, region)
@@ -148,11 +148,11 @@ def _notes_on_scope(
         yield rule.in_words(classes.name(1))
     names = " or ".join(map(classes.name, only))
     if rule.is_multi_label and not only:
-        yield "An image is right if all of its labels are, and an attack may turn any of them."
+        yield "An image is right if all of its labels are."
     elif rule.is_multi_label:
         yield f"Only images with {names} were audited, and the only error is to miss that."
     elif only:
-        yield f"Only images of {names} were audited, so each accuracy is their recall."
+        yield f"Only images of {names} were audited."
     if region is not None:
         yield f"Attacks could change only {region}."
 

@@ -60,7 +60,8 @@ def carried_on(run: RunReader, now: RunInfo, attacks: int, was_checked: bool) ->
     history = [note for note in then.notes if note.startswith(_PART)]
     if (version := then.versions["pixelaudit"]) != __version__:
         history.append(f"{_PART} was made with pixelaudit {version}.")
-    if (now.images > then.images or attacks > len(run.attacks)) and any(run.folder.glob("*.json")):
+    has_grown = now.images > then.images or attacks > len(run.attacks)
+    if has_grown and any(path.name != "faults.json" for path in run.folder.glob("*.json")):
         history.append(
             f"{_PART} was added at {now.started}. Tables of transfer, pixels, defences and "
             "comparisons that were made before then leave it out."

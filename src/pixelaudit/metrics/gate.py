@@ -159,6 +159,8 @@ class Threshold:
         return bool(own) if self.threat is None else is_among(self.threat, at_input)
 
     def _require_threat(self, searched: Sequence[ThreatModel]) -> None:
+        if not searched:
+            raise InputError("the run has no attack, and so no robust accuracy")
         if not self._allowed(searched):
             known = ", ".join(dict.fromkeys(str(b) for b in searched if b.limit)) or "other norms"
             wanted = filter(None, [self.threat, self.file and f"a {self.file.upper()} file"])

@@ -27,9 +27,9 @@ class ImageCounts:
     """An image that was wrong without a fault has neither counts nor an error."""
 
     name: str
-    label: int | None  # as given
+    label: int | list[int] | None  # as given
     digest: str | None
-    class_index: int | None = None  # its label, or else the model's answer
+    classes: list[int] | None = None  # its labels, or else the model's answer
     counts: dict[str, Count] = field(default_factory=dict)  # by fault
     error: str = ""
 
@@ -43,6 +43,7 @@ class Job:
     trials: int | str | None
     seed: int
     evaluator: str
+    only: list[int]  # the classes, if not all
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,9 @@ class Ceiling:
             yield f"the measurement is partial, so it cannot show a rate of {wanted} or less"
             return
         # An image that failed before its class was known may be of any.
-        images = [i for i in found.images if label is None or i.class_index in (label, None)]
+        images = [
+            i for i in found.images if label is None or i.classes is None or label in i.classes
+        ]
         of_class = "" if label is None else f" of class {classes.name(label)}"
         for fault in self.faults:
             rate = FaultRate(fault, images)

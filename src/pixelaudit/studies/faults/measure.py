@@ -56,6 +56,7 @@ def faults(
     trials: Trials = None,
     seed: int = 0,
     limit: int | None = None,
+    only: int | str | Sequence[int | str] = (),
     out: str | os.PathLike[str] | None = None,
     thresholds: Sequence[str | float] = (),
     bits: int | None = None,
@@ -88,7 +89,7 @@ def faults(
         dataset = open_data(images, labels, bits=bits, window=window)
         indices = dataset.sample(limit, seed)
         model = resume.with_stored_names(as_model(model), stored) if stored else as_model(model)
-        setup = prepare(model, dataset, indices, [])
+        setup = prepare(model, dataset, indices, [], only)
         shapes = {"input": setup.first.shape, "original": original_shape(setup, indices)}
         for fault in chosen:
             fault.check_fits(shapes[fault.on])
@@ -98,6 +99,7 @@ def faults(
             identity = stored.info.identity | identity_of(setup.model)
             resume.require_same_job(stored, setup.model, identity)
         setup = checked(setup, indices, allow_chance)
+        indices = setup.sample(limit, seed, ()) if setup.only else indices
         config = Config(setup.model, setup.first, _stand_ins(chosen), options=options, seed=seed)
         access = _access(config)
         identity = {} if scratch else resume.job_identity(setup, config)
@@ -109,8 +111,8 @@ def faults(
             refuse_used_folder(folder)  # of two commands that start at once, the slower is refused
             create_run(folder, replace(info, seconds=0))
         run = Result(folder, scratch, setup.model)
-        names = [NO_FAULT] * setup.model.is_random + list(map(str, chosen))
-        job = Job(names, len(indices), trials, seed, access.evaluator)
+        names = ([NO_FAULT] if setup.model.is_random else []) + list(map(str, chosen))
+        job = Job(names, len(indices), trials, seed, access.evaluator, list(setup.only))
         empty = Measurement(job, info.data, list(shapes["original"]), _notes(setup))
         tally = Tally(setup, access, FaultTrials(access, trials, seed), chosen, shapes)
         for line in _opening(tally, info):
@@ -183,7 +185,8 @@ def _access(config: Config) -> Access:
 def _notes(setup: Setup) -> list[str]:
     """Some of an audit's notes are about its searches, and do not hold here."""
     notes = [note for note in setup.notes if not note.startswith(_ABOUT_SEARCHES)]
-    return notes + [_RANDOM] * setup.model.is_random + [_UNLABELLED] * (setup.label_of is None)
+    notes += [_RANDOM] if setup.model.is_random else []
+    return notes if setup.dataset.has_labels else [*notes, _UNLABELLED]
 
 
 def _opening(tally: Tally, info: RunInfo) -> Iterator[str]:

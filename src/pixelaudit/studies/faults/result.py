@@ -60,7 +60,13 @@ class FaultRates(Printable):
         import pandas as pd
 
         rows = [
-            (fault, image.name, self._name(image.class_index), c.changed / c.trials, *c)
+            (
+                fault,
+                image.name,
+                ", ".join(map(self._name, image.classes or ())),
+                c.changed / c.trials,
+                *c,
+            )
             for fault in self.faults
             for image in self.measurement.images
             if (c := image.counts.get(fault))
@@ -132,8 +138,8 @@ class FaultRates(Printable):
         """For each fault, by class. None stands for all."""
         by_class: dict[int, list[ImageCounts]] = defaultdict(list)
         for image in self.measurement.images:
-            if image.class_index is not None:
-                by_class[image.class_index].append(image)
+            for label in image.classes or ():
+                by_class[label].append(image)
         groups = [(None, self.measurement.images), *sorted(by_class.items())]
         return {label: [FaultRate(f, images) for f in self.faults] for label, images in groups}
 

@@ -59,10 +59,14 @@ class Tally:
         image = ImageCounts(*self._identity(item))
         maps = found.maps or {str(f): self._empty_map(f, found.job.images) for f in self.faults}
         [subject] = subjects(self.access.clean_judge, self.access.breaker, [item])
-        image = replace(image, class_index=subject.sample.label)
+        sample = subject.sample
+        classes = sample.details.get("labels", None if sample.label is None else [sample.label])
+        if classes is not None and self.setup.only:
+            classes = [label for label in classes if label in self.setup.only]
+        image = replace(image, classes=classes)
         if not isinstance(subject, Subject):
             image = replace(image, error=subject.reason)
-        else:
+        elif sample.prediction == sample.label:
             added = {name: cells.copy() for name, cells in maps.items()}
             [counts] = self.access.breaker.each(lambda _: [self._count(subject, added)], 1)
             if isinstance(counts, ModelError):
@@ -73,9 +77,9 @@ class Tally:
                 image, maps = replace(image, counts=counts), added
         return replace(found, images=[*found.images, image], maps=maps)
 
-    def _identity(self, item: Item) -> tuple[str, int | None, str | None]:
+    def _identity(self, item: Item) -> tuple[str, int | list[int] | None, str | None]:
         digest = None if item.clean is None else image_digest(item.clean)
-        return item.sample.name, item.sample.label, digest
+        return item.sample.name, item.sample.details.get("labels", item.sample.label), digest
 
     def _count(self, subject: Subject, maps: dict[str, Ints]) -> dict[str, Count] | str:
         """Or why its original cannot take the faults."""

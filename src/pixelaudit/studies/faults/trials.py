@@ -13,9 +13,9 @@ from pixelaudit.core.logits import TOLERANCE, TOLERANCE_AFTER_STEPS, UNDERFLOW_D
 from pixelaudit.core.resize import frame
 from pixelaudit.core.streams import image_digest, stream
 from pixelaudit.oracle.access import Access
-from pixelaudit.oracle.criterion import Criterion
+from pixelaudit.oracle.criterion import criterion_for
 from pixelaudit.oracle.edits import Edits, colours_at
-from pixelaudit.oracle.search import Subject
+from pixelaudit.oracle.search import Search, Subject
 from pixelaudit.studies.faults.counts import Count
 from pixelaudit.studies.faults.kinds import Fault, Placements, Shape
 
@@ -27,11 +27,6 @@ _MOST_EXACT, _MOST_EXACT_BY_CONE = 1024, 8192
 _PIXELS_AT_ONCE, _MOST_AT_ONCE = 2**22, 2048
 _CLOSE_CALL = 5 * TOLERANCE
 _SATURATED = 10  # above this logit, float32 sigmoids may tie
-
-
-def criterion_for(subject: Subject, device: torch.device) -> Criterion:
-    """What it means that the answer changed: the margin of this criterion is below zero."""
-    return Criterion(torch.tensor([subject.label], device=device))
 
 
 class Tried(NamedTuple):
@@ -60,7 +55,10 @@ class FaultTrials:
         return int(placements) if is_affordable else SAMPLED
 
     def load(self, subject: Subject) -> None:
-        self._clean, self._criterion = subject.clean, criterion_for(subject, self._access.device)
+        self._clean, self._criterion = (
+            subject.clean,
+            criterion_for([Search(subject, None, key=0)], 0, self._access.device),
+        )
         self._base = self._tensor(subject.clean[None])
         self._access.scorer.load(self._slot, self._base, self._tensor(subject.logits[None]))
 
