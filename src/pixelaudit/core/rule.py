@@ -70,8 +70,7 @@ class Rule:
         shifted = self.shifted(logits)
         if self.is_multi_label:
             return shifted > 0
-        ranks: Floats = np.argsort(-shifted, kind="stable").argsort()
-        return ranks < self.top_k
+        return np.argsort(-shifted, kind="stable").argsort() < self.top_k
 
     def signs(self, sample: Sample) -> Floats:
         """For each label: 1 if to find it is an error, -1 if to miss it is, and 0 if neither."""

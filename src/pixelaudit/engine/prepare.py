@@ -55,7 +55,8 @@ class Setup:
 
 def prepare(
     model: Model, dataset: Dataset, indices: Sequence[int], attacks: Sequence[Attack],
-    only: int | str | Sequence[int | str] = (), targets: Dataset | None = None, region: Region | None = None,
+    only: int | str | Sequence[int | str] = (), targets: Dataset | None = None,
+    region: Region | None = None,
 ) -> Setup:  # fmt: skip
     original = _first_readable(dataset, indices)
     has_size = model.framing.size is not None

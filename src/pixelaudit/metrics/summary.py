@@ -189,11 +189,14 @@ def _summary(run: RunReader) -> Summary:
     curves = accuracy_curves(run)
     targeted = {target_name(run, aim): curve for aim, curve in curves.items() if aim is not None}
     recalls = Recalls(run)
+    recall: dict[ThreatModel | None, dict[int, Recall]] = {None: recalls.clean()}
+    if not run.info.is_partial:  # until then, most images would count as missed
+        recall.update(recalls.under_attack().items())
     inconclusive = len(queries.samples_with(run, Status.INCONCLUSIVE))
     return Summary(
         run.info, images, errors, clean, curves[None], attacks, notes, targeted, inconclusive,
         find_shortcuts(run), {u: Rate(*queries.control_counts(run, u)) for u in run.uploads},
-        {None: recalls.clean(), **({} if run.info.is_partial else recalls.under_attack())},
+        recall,
     )  # fmt: skip
 
 

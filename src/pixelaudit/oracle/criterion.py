@@ -13,7 +13,7 @@ from pixelaudit.oracle.search import Search
 
 TIE = 1e-30  # by how much a tie is won
 _OUT_OF_REACH = 1e30
-# The gaps to the k classes that must pass the label are blended over this share of the clean margin.
+# The gaps to the k classes that must pass the label blend over this share of the clean margin.
 _BLEND, _LEAST_BLEND = 0.04, 0.01
 
 

@@ -56,15 +56,15 @@ def outcome_frame(run: RunReader) -> "pd.DataFrame":
     )
     frame = pd.DataFrame(list(rows), columns=list(_COLUMNS))
     frame["reached"] = [tuple(sorted(json.loads(text))) for text in frame["reached"]]
+    dtypes = {name: dtype for name, (_, dtype) in _COLUMNS.items()}
     if run.info.is_multi_label:
-        true, found = ({row[0]: tuple(row[place]) for row in labels_of(run)} for place in (1, 2))
-        frame = frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
-        return frame.assign(
-            label=frame["index"].map(true), clean_prediction=frame["index"].map(found)
-        )
+        samples = labels_of(run)
+        true = frame["index"].map({sample: tuple(labels) for sample, labels, _ in samples})
+        found = frame["index"].map({sample: tuple(labels) for sample, _, labels in samples})
+        return frame.astype(dtypes).assign(label=true, clean_prediction=found)
     if run.info.output == "labels":  # what is stored only stands in for the scores that it lacks
         frame[["clean_confidence", "confidence", "margin"]] = math.nan
-    return frame.astype({name: dtype for name, (_, dtype) in _COLUMNS.items()})
+    return frame.astype(dtypes)
 
 
 def clean_counts(run: RunReader) -> tuple[int, int, int]:

@@ -99,7 +99,7 @@ class Evaluation:
 
     def _predict(self, images: Iterable[Pixels], defence: Defence | None) -> tuple[Ints, float]:
         """The classes, and the seconds that the defence took."""
-        waiting, classes, seconds = iter(images), [], 0.0
+        waiting, classes, seconds = iter(images), list[int](), 0.0
         while part := list(islice(waiting, self._judge.batch_size)):
             started = time.perf_counter()
             shown = part if defence is None else list(defence(np.stack(part)))
