@@ -1,5 +1,6 @@
 """Descent on gradients that are estimated from scores. It is a stage of `cascade`."""
 
+import math
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -84,7 +85,9 @@ class EstimatedGradients(LpAttack):
             is_far = closest >= torch.where(is_noisy, nears[1], nears[0]) * gain
             # With its rivals hidden, any gain at all may be most of the way.
             is_far = (gain <= 0).where(batch.is_rival_hidden & (turn < _MEMORY), is_far)
-            oracle.stop(is_far | (closest < 0), StopReason.GAVE_UP)
+            # A random model may have been wrong once, and not often enough for an example.
+            is_done = closest < (-math.inf if self.stops_at_success else 0)
+            oracle.stop(is_far | is_done, StopReason.GAVE_UP)
 
 
 def estimate_slopes(
