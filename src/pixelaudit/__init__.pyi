@@ -1,6 +1,7 @@
 from . import attacks as attacks
 from . import defences as defences
 from .api.audit import audit as audit
+from .api.certify import certify as certify
 from .api.defended import defended as defended
 from .api.demo import demo as demo
 from .api.prepare import check_job as check_job
@@ -8,6 +9,7 @@ from .api.prepare import prepare as prepare
 from .api.prepare import torch_backend as torch_backend
 from .api.result import Result as Result
 from .api.result import open_run as open_run
+from .api.save_model import save_model as save_model
 from .api.train import train as train
 from .core.errors import InputError as InputError
 from .core.errors import ModelError as ModelError

@@ -2,6 +2,7 @@ from .base import Attack as Attack
 from .base import L0Attack as L0Attack
 from .base import LpAttack as LpAttack
 from .base import MinimalLpAttack as MinimalLpAttack
+from .l0.certify import Certify as Certify
 from .l0.corners import Corners as Corners
 from .l0.de import DifferentialEvolution as DifferentialEvolution
 from .l0.lsa import LocalSearch as LocalSearch

@@ -45,6 +45,7 @@ class ModelTraits(NamedTuple):
     access: Access  # the most that the model offers
     shape: Shape
     is_random: bool = False
+    is_masked: bool = False
 
 
 class Stage(NamedTuple):
@@ -74,6 +75,7 @@ class Attack(Settings):
     access: ClassVar[Access] = "scores"
     # If so, it has later rounds, and an image that resists one budget is spared the smaller ones.
     escalates: ClassVar[bool] = False
+    certifies: ClassVar[bool] = False  # it runs first, and spares other attacks what it proves
 
     target: int | str | None = Field(default=None, union_mode="left_to_right")
     queries: int | None = Field(default=None, ge=1, le=_MAX_QUERIES)

@@ -17,6 +17,7 @@ _CLASSES = {
     "corners": "Corners",
     "lsa": "LocalSearch",
     "sparse-rs": "SparseRS",
+    "certify": "Certify",
     "fgsm": "FGSM",
     "pgd": "PGD",
     "apgd": "APGD",
@@ -46,7 +47,7 @@ ATTACKS = _Registry()
 
 
 def score_only_names() -> list[str]:
-    return [name for name, attack in ATTACKS.items() if attack.access != "gradients"]
+    return [name for name, a in ATTACKS.items() if a.access != "gradients" and not a.certifies]
 
 
 def distinct(attacks: Iterable[Attack]) -> list[Attack]:

@@ -47,8 +47,14 @@ def harden(
     model: o.ModelSource,
     data: TrainSet,
     attack: Annotated[
-        str, Option("--attack", "-a", metavar="NAME:KEY=VALUE", help="Such as pgd:eps=2/255.")
-    ] = "pixel",
+        str | None,
+        Option(
+            "--attack",
+            "-a",
+            metavar="NAME:KEY=VALUE",
+            help="Such as pgd:eps=2/255. Default: pixel; with --defence masking, certify.",
+        ),
+    ] = None,
     test: TestSet = None,
     labels: o.Labels = None,
     out: Annotated[

@@ -14,7 +14,7 @@ import typer
 from typer import Option
 
 import pixelaudit as pa
-from pixelaudit.cli import attack, faults, learn, read, reproduce, study
+from pixelaudit.cli import attack, certify, faults, learn, read, reproduce, study
 from pixelaudit.cli.output import (
     BAD_INPUT,
     INTERNAL_ERROR,
@@ -48,7 +48,7 @@ for command in (
     *(attack.run, attack.map_, faults.faults, attack.demo),
     *(read.report, read.compare, read.export),
     *(study.transfer, study.inspect, study.defend),
-    *(learn.train, learn.harden),
+    *(learn.train, learn.harden, certify.certify, certify.save),
 ):
     app.command(command.__name__.rstrip("_"))(command)
 app.add_typer(reproduce.app, name="reproduce")

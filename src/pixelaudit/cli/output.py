@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -41,6 +42,21 @@ def show(facts: dict[str, Any], text_at_width: Callable[[int], str], as_json: bo
         raise ReaderLeftError from None
     except OSError as error:
         raise InputError(f"cannot write the result to stdout ({error.strerror})") from error
+
+
+def present_run(
+    job: "Callable[[], pa.Result]", folder: Path, as_json: bool, thresholds: Sequence[str]
+) -> int:
+    """Does a job that writes a run in `folder`. If it is stopped, what is done is shown."""
+    try:
+        with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
+            result = job()
+    except KeyboardInterrupt:
+        with suppress(InputError):  # it was stopped before there was a run
+            print_summary(pa.open_run(folder), as_json)
+            say(f"Stopped. The same command with --out {folder} goes on.")
+        return INTERRUPTED
+    return present(result, as_json, thresholds)
 
 
 def present(result: "pa.Result", as_json: bool, thresholds: Sequence[str] = ()) -> int:

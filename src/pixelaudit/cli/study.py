@@ -123,8 +123,8 @@ def defend(
         list[str] | None,
         Option(
             metavar="NAME",
-            help="range-gap, midpoint-shift, zero-count, disagreement, feature-squeezing or "
-            "isolated-pixel, or a saved detector's file. "
+            help="range-gap, midpoint-shift, zero-count, disagreement, feature-squeezing, "
+            "isolated-pixel or mask-disagreement, or a saved detector's file. "
             "With this or --defence, only those named are measured.",
         ),
     ] = None,

@@ -9,6 +9,8 @@ UNDERFLOW_DEPTH = 60
 TOLERANCE = 2e-4  # of the largest logit: two ways to compute the scores agree within it
 # In a model that rounds, the last bits decide which way some values go, by a whole step.
 TOLERANCE_AFTER_STEPS = 0.05
+# Of the largest logit. Another batch or machine moves float32 logits by about a millionth.
+_CLOSE_CALL = 1e-3
 
 
 def softmax(logits: Floats) -> Floats:
@@ -31,3 +33,10 @@ def disagreement(found: Floats, expected: Floats) -> float:
         errors = np.nan_to_num(np.abs(found - expected), nan=np.inf)[matters & ~is_same]
     largest = np.abs(expected[matters & np.isfinite(expected)]).max(initial=1e-30)
     return float(errors.max(initial=0)) / float(largest)
+
+
+def clearance(logits: Floats) -> Floats:
+    """For each row: a margin that rounding cannot overturn. A certificate needs more than this."""
+    matters = ~(logits < logits.max(axis=-1, keepdims=True) - UNDERFLOW_DEPTH)
+    largest = np.where(matters, np.abs(logits), 0).max(axis=-1)
+    return np.asarray(_CLOSE_CALL * np.maximum(largest, 1))

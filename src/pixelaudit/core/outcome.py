@@ -23,6 +23,8 @@ class Status(StrEnum):
     FOOLED = "fooled"
     NOT_FOUND = "not_found"
     INCONCLUSIVE = "inconclusive"  # the search could learn nothing
+    CERTIFIED = "certified"  # no example exists
+    UNCERTIFIED = "uncertified"  # masking gave no certificate, which is not a search
     ALREADY_WRONG = "already_wrong"
     SKIPPED = "skipped"
     ERROR = "error"
@@ -52,6 +54,11 @@ class StopReason(StrEnum):
     SAVED_AGAIN = "the clean photo gets the wrong answer once it is saved again"
     OVERRULED = "the judge rejected every file that fooled the model"
     NAN_SCORES = "the model returned NaN for a changed image"
+    EVERY_VIEW = "every masked view is right"
+    EVERY_VALUE = "every value of every pixel was tried"
+    HAS_CERTIFICATE = "a certificate covers it"
+    WRONG_VIEW = "a masked view is wrong"
+    CLOSE_CALL = "too close to call in floating point"
 
 
 class PixelChange(NamedTuple):

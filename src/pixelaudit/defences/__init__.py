@@ -17,6 +17,7 @@ from pixelaudit.defences.detectors import (
     ZeroCount,
 )
 from pixelaudit.defences.filters import BitDepth, Defence, Gaussian, Jpeg, Median, Repair
+from pixelaudit.defences.masking import MaskDisagreement, Masking
 
 __all__ = [
     "DEFENCES",
@@ -29,6 +30,8 @@ __all__ = [
     "Gaussian",
     "IsolatedPixel",
     "Jpeg",
+    "MaskDisagreement",
+    "Masking",
     "Median",
     "MidpointShift",
     "RangeGap",
@@ -39,11 +42,14 @@ __all__ = [
 ]
 
 DEFENCES: dict[str, type[Defence]] = {
-    defence.name: defence for defence in (BitDepth, Median, Gaussian, Jpeg, Repair)
+    defence.name: defence for defence in (BitDepth, Median, Gaussian, Jpeg, Repair, Masking)
 }
 DETECTORS: dict[str, type[Detector]] = {
     kind.name: kind
-    for kind in (RangeGap, MidpointShift, ZeroCount, Disagreement, FeatureSqueezing, IsolatedPixel)
+    for kind in (
+        *(RangeGap, MidpointShift, ZeroCount),
+        *(Disagreement, FeatureSqueezing, IsolatedPixel, MaskDisagreement),
+    )
 }
 
 

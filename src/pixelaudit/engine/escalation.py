@@ -26,11 +26,14 @@ class Step(NamedTuple):
 
 
 def families(attacks: Iterable[Attack]) -> list[list[Attack]]:
-    """The attacks on pixels first, and each family from its smallest budget up."""
+    """Certificates, attacks on pixels and then the rest, each from its smallest budget up."""
     groups = defaultdict(list)
     for attack in sorted(attacks, key=lambda attack: attack.threat_model.radius):
         groups[attack.family].append(attack)
-    return sorted(groups.values(), key=lambda group: not isinstance(group[0].threat_model, L0))
+    return sorted(
+        groups.values(),
+        key=lambda group: (not group[0].certifies, not isinstance(group[0].threat_model, L0)),
+    )
 
 
 def steps_of(
@@ -52,13 +55,14 @@ class Escalation:
 
     def __init__(
         self, family: Sequence[Attack], steps: Sequence[Step], item: Item, subject: Subject,
-        classes: Classes, seed: int,
+        classes: Classes, seed: int, certified: float,
     ) -> None:  # fmt: skip
+        """`certified` is the number of pixels that the image has a certificate for."""
         self._steps, self._revisit = steps, item.revisit
         self._earlier = item.revisit.earlier if item.revisit else {}
         self._stored = {a: outcome for a in family if (outcome := item.done.get(str(a)))}
         self._tasks = {
-            attack: Task(attack, subject, classes, seed, self._earlier.get(str(attack)))
+            attack: Task(attack, subject, classes, seed, self._earlier.get(str(attack)), certified)
             for attack in family
             if str(attack) not in item.done
         }

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pixelaudit.attacks import distinct, score_only_names
+from pixelaudit.attacks import distinct, parse, score_only_names
 from pixelaudit.attacks.base import Attack, L0Attack, ModelTraits, Shape
 from pixelaudit.attacks.suite import file_suite, standard_suite
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.threat import L0
+from pixelaudit.engine.certifiable import why_not_certifiable
 from pixelaudit.engine.speed import Speed, time_model
 from pixelaudit.models import Model
 from pixelaudit.models.service import Service
@@ -61,7 +63,7 @@ class Plan:
 
 def make_plan(config: Config, access: Access) -> Plan:
     model, gradients = config.model, access.gradients
-    traits = ModelTraits("gradients", config.searched_shape, model.is_random)
+    traits = ModelTraits("gradients", config.searched_shape, model.is_random, bool(model.masking))
     if gradients.problem:
         traits = traits._replace(access="scores" if access.has_scores else "labels")
     attacks, notes = config.attacks_for(traits), []
@@ -85,7 +87,13 @@ def make_plan(config: Config, access: Access) -> Plan:
     if model.defence is not None and (limit := model.defence.hides_below) is not None:
         # Bright pixels are what such a defence removes, so a fair search also tries dim ones.
         bright = [a for a in attacks if isinstance(a, L0Attack) and a.hide_below is None]
+        bright = [attack for attack in bright if not attack.certifies]
         attacks += [attack.model_copy(update={"hide_below": float(limit)}) for attack in bright]
+    if pixels := _worth_certifying(model, attacks):
+        if problem := why_not_certifiable(model, config.first, pixels):
+            notes.append(f"The model cannot be certified, because {problem}.")
+        else:
+            attacks.append(parse(f"certify:pixels={pixels:g}"))
     attacks = distinct(attacks)
     shard_size = max(_SMALLEST_SHARD, *map(access.lanes_for, attacks))
     reason = "; ".join(access.reasons)
@@ -94,6 +102,14 @@ def make_plan(config: Config, access: Access) -> Plan:
         attacks, traits, caps, access.evaluator, reason, access.precision, notes,
         shard_size, time_model(access, attacks, config.first) if config.is_timed else None,
     )  # fmt: skip
+
+
+def _worth_certifying(model: Model, attacks: Sequence[Attack]) -> float:
+    """The largest budget that the model's masking covers, unless it is to be certified anyway."""
+    most = model.masking.pixels if model.masking else 0
+    covered = [a for a in attacks if a.threat_model in map(L0, range(1, most + 1))]
+    largest = max(covered, key=lambda a: (a.threat_model.radius, a.certifies), default=None)
+    return 0 if largest is None or largest.certifies else largest.threat_model.radius
 
 
 def _worst_case(attack: Attack, model: ModelTraits) -> int:

@@ -18,6 +18,7 @@ from pixelaudit.core.rule import Rule
 from pixelaudit.data.dataset import Dataset
 from pixelaudit.data.label_sets import match_label_sets
 from pixelaudit.data.labels import LabelOf, match_labels
+from pixelaudit.engine.certifiable import why_not_certifiable
 from pixelaudit.engine.labelling import Labelling, match_targets, sample_among
 from pixelaudit.models import Model
 from pixelaudit.models.calibration import calibrate
@@ -102,7 +103,13 @@ def prepare(
         notes.append("The model's scores depend on the batch, so each image is shown to it alone.")
     if model.returns_nan:
         notes.append("The model returns NaN for black, white or noise, so some searches may fail.")
+    if model.masking is not None:
+        model.require_one_class("masking")
+        notes.append(f"Behind masking, each query takes {model.masking.views:,} forward passes.")
     for attack in attacks:
+        pixels = attack.threat_model.radius
+        if attack.certifies and (problem := why_not_certifiable(model, first, pixels)):
+            raise InputError(f"{model.name} cannot be certified, because {problem}")
         attack.check_fits(first.shape if region is None else region.shape_in(first.shape))
         attack.check_rule(model.rule, has_region=region is not None)
         if attack.required_confidence and model.output == "labels":

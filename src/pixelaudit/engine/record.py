@@ -18,11 +18,13 @@ _LIBRARIES = ("numpy", "torch", "timm", "transformers", "keras", "onnxruntime")
 
 def attack_record(attack: Attack, plan: Plan) -> AttackRecord:
     first = next(stage for stage in attack.stages(plan.model) if stage.when == "always")
+    certificate = "masking" if plan.model.is_masked else "exhaustive"
     return AttackRecord(
         text=str(attack),
         threat_model=attack.threat_model,
         criterion={"target": None if attack.target is None else str(attack.target)}
-        | ({"confidence": attack.required_confidence} if attack.required_confidence else {}),
+        | ({"confidence": attack.required_confidence} if attack.required_confidence else {})
+        | ({"certificate": certificate} if attack.certifies else {}),
         access=first.attack.access,
         queries=plan.caps[str(attack)],
         evaluator=plan.evaluator if attack.edits_one_pixel and not attack.file else "dense",

@@ -45,7 +45,8 @@ class Item:
     sample: Sample
     clean: Pixels | None
     problem: str = ""
-    # The attacks that it has had. Those whose examples another budget may take have the outcome.
+    # The attacks that it has had. A certificate, or another budget of one that is left, has its
+    # outcome.
     done: Mapping[str, Outcome | None] = field(default_factory=dict)
     logits: Floats | None = None  # if the model has been asked already
     revisit: Revisit | None = None

@@ -31,9 +31,10 @@ class Task:
     """
 
     def __init__(
-        self, attack: Attack, subject: Subject, classes: Classes, seed: int, earlier: Outcome | None
-    ) -> None:
-        """`earlier` is its outcome from the rounds before this one."""
+        self, attack: Attack, subject: Subject, classes: Classes, seed: int,
+        earlier: Outcome | None, certified: float,
+    ) -> None:  # fmt: skip
+        """`earlier` is its outcome from the rounds before this one. `certified` is in pixels."""
         self.attack, self._subject, self._seed, self._earlier = attack, subject, seed, earlier
         self.searches: list[Search] = []
         self.by_stage: dict[str, list[Search]] = defaultdict(list)
@@ -42,6 +43,10 @@ class Task:
         self.is_covered = False  # the image resisted a larger budget
         self._target = self._chosen_target(classes)
         self._excuse = self._why_not_searched()
+        threat = attack.threat_model
+        # A pixel of a file reaches many of the model's, once it is resized or compressed.
+        is_at_input = isinstance(threat, L0) and threat.upload is None
+        self._is_certified = is_at_input and threat.radius <= certified
         # Under any other criterion, an example for one class says nothing of the others.
         self._shares_targets = subject.rule.is_argmax and not attack.required_confidence
         self._borrowed: tuple[StopReason, float | None] | None = None
@@ -57,7 +62,7 @@ class Task:
     @property
     def is_open(self) -> bool:
         """Whether another stage could add anything."""
-        if self._excuse or any(s.failure for s in self.searches):
+        if self._excuse or self._is_certified or any(s.failure for s in self.searches):
             return False
         if self._earlier is not None and self._earlier.examples:  # only fewer pixels would
             return not self.found_by
@@ -180,6 +185,10 @@ class Task:
             return Status.ERROR, StopReason.TOO_LARGE
         if any(search.saw_nan for search in searches):
             return Status.ERROR, StopReason.NAN_SCORES
+        if self._is_certified:
+            return Status.CERTIFIED, StopReason.HAS_CERTIFICATE
+        if self.attack.certifies:
+            return self._certificate()
         # The search was guided by a model that the service was seen not to follow.
         if any(search.was_overruled for search in searches):
             return Status.INCONCLUSIVE, StopReason.OVERRULED
@@ -193,6 +202,13 @@ class Task:
         has_no_gradient = all(search.gradients and not search.queries for search in searches)
         reason = StopReason.NO_GRADIENT if has_no_gradient else StopReason.NO_RESPONSE
         return Status.INCONCLUSIVE, reason
+
+    def _certificate(self) -> tuple[Status, str]:
+        [search] = self.searches
+        if search.reason in (StopReason.EVERY_VIEW, StopReason.EVERY_VALUE):
+            return Status.CERTIFIED, search.reason
+        has_searched = self._stage.name == "every-value"
+        return Status.NOT_FOUND if has_searched else Status.UNCERTIFIED, search.reason
 
     def _has_learnt(self) -> bool:
         """A few known pixels are no search. Trying every corner needs no guidance."""

@@ -112,6 +112,7 @@ class WorkQueue:
 
     def _done(self, index: int, left: list[str]) -> dict[str, Outcome | None]:
         families = {self._families[text] for text in left}
+        families |= {attack.family for attack in self._plan.attacks if attack.certifies}
         return {
             text: next(self._run.outcomes(text, index)) if family in families else None
             for text, family in self._families.items()

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from typing import NamedTuple, Protocol, TypeAlias
 
 from pixelaudit.attacks.base import Attack, ModelTraits, Round
-from pixelaudit.core.outcome import Outcome
+from pixelaudit.core.outcome import Outcome, Status
 from pixelaudit.core.threat import L0
 from pixelaudit.core.upload import Upload
 from pixelaudit.engine.control import saved_again
@@ -58,6 +58,8 @@ class Worker:
         self._access = Access(config.model, config.first, attacks, config.options)
         self.plan = make_plan(config, self._access)
         self._images = 0  # in the shards under way
+        self._radii = {str(a): a.threat_model.radius for a in self.plan.attacks if a.certifies}
+        self._certified: dict[int, float] = {}  # the pixels proved for each of those images
 
     def run(self, shards: Iterator[Shard], report: Report) -> None:
         """All of the shards are of one round."""
@@ -66,7 +68,7 @@ class Worker:
         is_streamed = len(first) == 1 and not others and isinstance(first[0].threat_model, L0)
         is_streamed &= first[0].upload is None
         for shard in shards:
-            started, self._images = time.perf_counter(), 0
+            started, self._images, self._certified = time.perf_counter(), 0, {}
             revisit = shard[0].revisit
             round, better = (revisit.round, revisit.better) if revisit else (Round.FIRST, ())
             is_full = len(shard) == self.plan.shard_size
@@ -83,11 +85,18 @@ class Worker:
 
     def _subjects(self, shard: Shard, report: Report) -> list[tuple[Item, Subject]]:
         judged = subjects(self._access.clean_judge, self._access.breaker, shard)
+        self._note_certificates(filter(None, (o for item in shard for o in item.done.values())))
         texts, self._images = list(map(str, self.plan.attacks)), self._images + len(shard)
         report(
             Progress([o for s in judged if isinstance(s, Unattacked) for o in s.outcomes(texts)])
         )
         return [(item, s) for item, s in zip(shard, judged, strict=True) if isinstance(s, Subject)]
+
+    def _note_certificates(self, outcomes: Iterable[Outcome]) -> None:
+        for outcome in outcomes:
+            if outcome.status == Status.CERTIFIED:
+                known = self._certified.get(outcome.index, 0)
+                self._certified[outcome.index] = max(known, self._radii.get(outcome.attack, 0))
 
     def _photos(
         self, family: list[Attack], judged: Iterable[tuple[Item, Subject]],
@@ -114,10 +123,13 @@ class Worker:
         report: Report,
     ) -> None:
         queue = _Searches(
-            Escalation(family, steps, item, subject, self._classes, self._seed)
+            Escalation(
+                family, steps, item, subject, self._classes, self._seed,
+                self._certified.get(item.sample.index, 0),
+            )
             for item, subject in judged
             if any(str(attack) not in item.done for attack in family)
-        )
+        )  # fmt: skip
         each = searches_per_image(family[0], self._classes.count)
 
         def note(ended: list[Search], under_way: float) -> None:
@@ -125,6 +137,7 @@ class Worker:
             # A gradient's last bits depend on its batch. So that a resumed run has the same
             # batches, an Lp attack's outcomes are stored for a whole shard at a time.
             finished = queue.take_outcomes() if isinstance(family[0].threat_model, L0) else []
+            self._note_certificates(finished)
             report(Progress(finished, len(queue.outcomes) + under_way / each))
 
         # A family that the round does not concern has no steps, and no images either.

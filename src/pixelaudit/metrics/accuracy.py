@@ -69,7 +69,9 @@ def reaches(run: RunReader, upload: Upload | None = None) -> dict[tuple[Target, 
     The attacks are those on this kind of file, or else those at the model's input.
     """
     groups: dict[Target, list[AttackRecord]] = defaultdict(list, {None: []})
-    for attack in (attack for attack in run.attacks if attack.upload == upload):
+    for attack in (
+        attack for attack in run.attacks if attack.upload == upload and attack.is_search
+    ):
         groups[target_of(run, attack)].append(attack)
     return {
         (target, norm): _reach(run, target, own)

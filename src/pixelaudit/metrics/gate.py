@@ -21,6 +21,7 @@ from pixelaudit.metrics.accuracy import (
     target_name,
     target_of,
 )
+from pixelaudit.metrics.certified import certificates
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.metrics.recall import Recalls
 from pixelaudit.store import RunReader, queries
@@ -28,7 +29,7 @@ from pixelaudit.store import RunReader, queries
 _NUMBER = r"\d{1,9}(?:\.\d*)?|\.\d+"
 _SHARE = re.compile(rf"({_NUMBER})(%?)")
 _LIMIT = re.compile(rf"({_NUMBER})(?:/([1-9]\d{{0,8}}))?")
-_KEYS = (*get_args(Norm), "clean", "target", "class", "file")
+_KEYS = (*get_args(Norm), "clean", "certified", "target", "class", "file")
 _ONLY_TARGETED = (
     "a targeted attack, or one with a confidence, cannot show accuracy against every wrong answer: "
     "add a plain attack, or name the target in the threshold, as in target=CLASS:85%"
@@ -51,21 +52,23 @@ class Threshold:
     label: str | None = None  # it is for the recall of this class
     file: str | None = None
     is_clean: bool = False
+    is_certified: bool = False  # it is for the lower bound
 
     @classmethod
     def parse(cls, given: str | float) -> "Threshold":
         """A number above 1 is a percentage, with or without its sign."""
         unreadable = InputError(
             f"cannot read the threshold {given!r}: write 40%, 0.4, clean:95%, pixels=1:40%, "
-            "l2=0.5:40% or linf=2/255:40%. Before the colon, add class=NAME, target=NAME or "
-            "file=jpeg, as in linf=2/255,class=cat:40%"
+            "l2=0.5:40% or linf=2/255:40%. Before the colon, add certified, class=NAME, "
+            "target=NAME or file=jpeg, as in linf=2/255,class=cat:40%"
         )
         head, _, tail = str(given).rpartition(":")
         pairs = [part.partition("=") for part in filter(str.strip, head.split(","))]
         terms = {key.strip().lower(): value.strip() for key, _, value in pairs}
         norms = [cast(Norm, key) for key in terms if key in get_args(Norm)]
         is_known = all(
-            key in _KEYS and bool(value) != (key == "clean") for key, value in terms.items()
+            key in _KEYS and bool(value) != (key in ("clean", "certified"))
+            for key, value in terms.items()
         )
         match = _SHARE.fullmatch("".join(tail.split()))
         if not match or not is_known or len(terms) < len(pairs) or len(norms) > 1:
@@ -76,12 +79,13 @@ class Threshold:
         file = terms["file"].lower().replace("jpg", "jpeg") if "file" in terms else None
         if file not in (None, *get_args(FileFormat)):
             raise unreadable
-        if ("clean" in terms and terms.keys() - {"clean", "class"}) or {"class", "target"} <= {
-            *terms
-        }:
+        is_clash = "clean" in terms and bool(terms.keys() - {"clean", "class"})
+        is_clash |= "certified" in terms and bool(terms.keys() - {"certified", "class", "pixels"})
+        if is_clash or {"class", "target"} <= terms.keys():
             raise InputError(f"the conditions of the threshold {given} do not go together")
         target = None if terms.get("target") == "all" else terms.get("target")
         threshold = cls(share, None, target, terms.get("class"), file, "clean" in terms)
+        threshold = replace(threshold, is_certified="certified" in terms)
         if not norms:
             return threshold
         if not (limit := _LIMIT.fullmatch("".join(terms[norms[0]].split()))):
@@ -105,7 +109,11 @@ class Threshold:
         wanted = f"{float(100 * self.share):.10g}%"
         if run.info.is_partial:
             return f"the run is partial, so it cannot show an accuracy of {wanted}"
-        figures = list(self._accuracies(run) if self.label is None else self._recalls(run))
+        figures = list(self._certified(run))
+        if self.is_certified and not figures:
+            return f"nothing was certified, so the run cannot show a certified accuracy of {wanted}"
+        if not self.is_certified:
+            figures += self._accuracies(run) if self.label is None else self._recalls(run)
         if not figures and self.target is None:
             return _ONLY_TARGETED
         if not figures:
@@ -116,6 +124,24 @@ class Threshold:
         counts = " and ".join(f"{count:,} {kind}" for kind, count in unknown.items() if count)
         counting = f", counting {counts} as wrong" if counts else ""
         return f"{name} is {rate}{counting}, below {wanted}"
+
+    def _certified(self, run: RunReader) -> Iterator[_Figure]:
+        """If it is asked for, or in place of the accuracy within a budget that nothing searched."""
+        if self.is_clean or self.target is not None:
+            return
+        searched = [t for (aim, _), r in reaches(run).items() if aim is None for t in r.threats]
+        for threat, (certified, _, _) in certificates(run).items():
+            if not self._allowed([threat]) or (
+                is_among(threat, searched) and not self.is_certified
+            ):
+                continue
+            name, rate = "accuracy", Rate(len(certified), run.info.images)
+            if self.label is not None:
+                label = _classes_of(run).index(self.label)
+                own = [sample.index for sample in run.samples() if sample.label == label]
+                name = f"recall of {run.info.class_name(label)}"
+                rate = Rate.of(index in certified for index in own)
+            yield _Figure(f"certified {name} within {threat}", rate, {})
 
     def _accuracies(self, run: RunReader) -> Iterator[_Figure]:
         if self.is_clean:

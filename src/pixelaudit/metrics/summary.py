@@ -9,6 +9,7 @@ from pixelaudit.core.text import counted
 from pixelaudit.core.threat import Norm, ThreatModel
 from pixelaudit.core.upload import Upload
 from pixelaudit.metrics.accuracy import accuracy_curves, target_name
+from pixelaudit.metrics.certified import certificates
 from pixelaudit.metrics.masking import masking_findings
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.metrics.recall import Recall, Recalls
@@ -25,6 +26,7 @@ _REASON_NOTES = {
     StopReason.TOO_LARGE: "fooled {} only with perturbations past its limit. They count as errors.",
     StopReason.OVERRULED: "is inconclusive on {}, where it fooled the model and never the judge. "
     "Check that the model's weights and preprocessing are the service's.",
+    StopReason.CLOSE_CALL: "left {} uncertified, as too close to call in floating point.",
     StopReason.BUDGET: "ran out of queries on {}, so a smaller perturbation may exist.",
 }
 
@@ -45,7 +47,8 @@ class AttackSummary:
     def success(self) -> Rate:
         """Of the images attacked: not those already wrong, skipped, inconclusive or in error."""
         fooled = self.statuses[Status.FOOLED]
-        return Rate(fooled, fooled + self.statuses[Status.NOT_FOUND])
+        held = self.statuses[Status.NOT_FOUND] + self.statuses[Status.CERTIFIED]
+        return Rate(fooled, fooled + held) if self.attack.is_search else Rate(0, 0)
 
     def as_dict(self) -> dict[str, Any]:
         return {
@@ -82,6 +85,7 @@ class Summary:
     controls: dict[Upload, Rate]  # the photos that are still right when they are only saved again
     # For each class by its number: without an attack, under the key None, and in each threat model.
     recall: dict[ThreatModel | None, dict[int, Recall]]
+    certified: dict[ThreatModel, Rate]  # the images that are proved to stay right: a lower bound
 
     @property
     def is_partial(self) -> bool:
@@ -125,6 +129,10 @@ class Summary:
             "accuracy_under_attack": [
                 {"pixels": pixels, **rate.as_dict()}
                 for pixels, rate in self.accuracy_by_pixels.items()
+            ],
+            "certified_accuracy": [
+                {"pixels": threat.limit, **rate.as_dict()}
+                for threat, rate in self.certified.items()
             ],
             "accuracy_by_eps": [
                 {"norm": threat.norm, "eps": threat.limit, **rate.as_dict()}
@@ -193,10 +201,17 @@ def _summary(run: RunReader) -> Summary:
     if not run.info.is_partial:  # until then, most images would count as missed
         recall.update(recalls.under_attack().items())
     inconclusive = len(queries.samples_with(run, Status.INCONCLUSIVE))
+    proofs = certificates(run)
+    if refuted := set().union(*(own.refuted for own in proofs.values())):
+        notes.insert(
+            0,
+            f"An example was found within the certificate of {counted(len(refuted), 'image')}, so "
+            "the model does not always answer an image alike. Trust none of its certificates.",
+        )
     return Summary(
         run.info, images, errors, clean, curves[None], attacks, notes, targeted, inconclusive,
         find_shortcuts(run), {u: Rate(*queries.control_counts(run, u)) for u in run.uploads},
-        recall,
+        recall, {threat: own.accuracy for threat, own in proofs.items()},
     )  # fmt: skip
 
 

@@ -5,20 +5,26 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.arrays import Floats, Pixels, images_within
 from pixelaudit.core.backoff import Backoff, users_code
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing
+from pixelaudit.core.lattices import Lattices
 from pixelaudit.core.resize import frame
 from pixelaudit.core.rule import Rule
 from pixelaudit.models.answers import choose_answers, one_hot
+from pixelaudit.models.double_masking import DoubleMasking
 from pixelaudit.models.outputs import Outputs, choose_output, named_outputs, scores_in
 from pixelaudit.models.provenance import Provenance
 from pixelaudit.models.scores import OutputKind, logits_of
+from pixelaudit.models.views import views_for
+
+_VIEW_PIXELS = 2**18  # in a batch
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Model:
     provenance: Provenance = field(default_factory=Provenance)
     code: Mapping[str, str] = field(default_factory=dict)  # digests of the files that built it
     defence: Filter | None = None  # in front of the backend
+    masking: Lattices | None = None  # in front of that. `raw` and `outputs` are without it
     smallest_batch: int = 1
     has_one_output: bool = False
     has_coarse_scores: bool = False  # rounded, or in half precision
@@ -98,17 +105,54 @@ class Model:
         return {name: np.concatenate([part[name] for part in (first, *rest)]) for name in first}
 
     def logits(self, images: Pixels) -> Floats:
-        return self.as_logits(self.raw(images))
+        if self.masking is None:
+            return self.as_logits(self.raw(images))
+        return np.stack([self.decide(self.view_logits(image, self.masking)) for image in images])
+
+    def view_logits(self, image: Pixels, lattices: Lattices) -> Floats:
+        """A row for each view of one image."""
+        masker = views_for(image.shape[0], image.shape[1], lattices, torch.device("cpu"))
+        pixels, step = torch.tensor(image[None].copy()), images_within(_VIEW_PIXELS, image.shape)
+        parts = (slice(start, start + step) for start in range(0, lattices.views, step))
+        ask = self.unswayed_by_batches.raw
+        raw = [ask(masker(pixels.float(), part)[0].byte().numpy()) for part in parts]
+        return self.as_logits(np.concatenate(raw))
+
+    def decide(self, view_logits: Floats) -> Floats:
+        """The logits of a model behind masking, from those of an image's views."""
+        assert self.masking is not None
+        scores = DoubleMasking(self.masking, self.rule)(torch.from_numpy(view_logits)[None])
+        return np.asarray(scores[0])
+
+    @property
+    def unswayed_by_batches(self) -> "Model":
+        """It is asked about each image alone, unless its scores show that batches do not matter."""
+        return self if self.ignores_its_batch else replace(self, asks_alone=True)
 
     def classify(self, images: Sequence[Pixels]) -> Floats:
         """Logits for images of any size, which are framed first."""
         framed = np.stack([frame(image, self.framing) for image in images])
-        return (self.calibrated(framed[0]) if self.output is None else self).logits(framed)
+        return self._ready_for(framed[0]).logits(framed)
+
+    def classify_views(self, images: Sequence[Pixels], lattices: Lattices) -> Floats:
+        """The same, less any threshold: (N, views, classes)."""
+        framed = [frame(image, self.framing) for image in images]
+        model = self._ready_for(framed[0])
+        model.require_one_class("masking")
+        if model.masking or model.is_random or model.asks_alone:
+            raise InputError(
+                "masked views can be compared only for a model that is not random, does not depend "
+                f"on its batch and has no masking of its own, unlike {self.name}"
+            )
+        return model.rule.shifted(np.stack([model.view_logits(i, lattices) for i in framed]))
+
+    def _ready_for(self, image: Pixels) -> "Model":
+        return self.calibrated(image) if self.output is None else self
 
     @property
     def bare(self) -> "Model":
-        """Without its defence."""
-        return replace(self, defence=None)
+        """Without its defences."""
+        return replace(self, defence=None, masking=None)
 
     @property
     def for_inputs(self) -> "Model":

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 import torch
@@ -23,6 +24,7 @@ from pixelaudit.oracle.failures import CircuitBreaker
 from pixelaudit.oracle.filtered import FilteredScorer
 from pixelaudit.oracle.forms import Form, reference_form
 from pixelaudit.oracle.gradients import Gradients, find_gradients
+from pixelaudit.oracle.masked import behind_masking, view_judge
 from pixelaudit.oracle.scorers import DenseScorer
 from pixelaudit.oracle.twin import Twin
 from pixelaudit.oracle.white_box import WhiteBox, white_box
@@ -36,6 +38,7 @@ Precision = Literal["auto", "float32"]
 # Pixels in a batch, on a CPU and on a GPU; and in all the images that a pixel attack holds at once.
 _DENSE_PIXELS, _GRADIENT_PIXELS, _LANE_PIXELS = (2**16, 2**22), (2**17, 2**23), (2**21, 2**25)
 _OUTSIDE_PIXELS = 2**18
+_EXHAUSTIVE_LANES = 4  # each image takes seconds, and is stored only when its batch ends
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Access:
         self.precision = "float32" if self._backend is None else self._backend.precision
         sparse = [attack for attack in attacks if isinstance(attack.threat_model, L0)]
         self._has_lp = len(sparse) < len(attacks)
+        self._is_exhaustive = model.masking is None and any(a.certifies for a in attacks)
         size = images_within(
             _GRADIENT_PIXELS[self._on_gpu], image.shape, 8, 2048 if self._on_gpu else 256
         )
@@ -89,7 +93,10 @@ class Access:
             twin, why_none = (None, why_hidden) if why_hidden else self._twin()
             if not why_hidden and (self._has_lp or any(a.access == "gradients" for a in sparse)):
                 self.gradients = find_gradients(self._white_box, image, twin, self._lp_batch)
-            self.scorer = self._scorer(twin, why_none, sparse) if sparse else self._reference()
+            if model.masking is not None:
+                self.scorer: EditScorer = self._masked_scorer(twin)
+            else:
+                self.scorer = self._scorer(twin, why_none, sparse) if sparse else self._reference()
             if twin is not None and twin.is_stripped:
                 with suppress(UnsupportedError):  # it differs from the model
                     self.unsaturated = twin.dense_form()
@@ -104,8 +111,15 @@ class Access:
         for form in (self.unsaturated, self._scores, reference, self.gradients.rough):
             if form is not None:
                 form.defence = model.defence
-        if model.defence is not None:
+        if model.masking is not None:
+            self._put_forms_behind_masking()
+        elif model.defence is not None:
             self.scorer = FilteredScorer(self.scorer, model.defence)
+        self._exhaustive_scorer = self.scorer
+        if self._is_exhaustive and (skips_decision or not self._can_stand_in(twin)):
+            size = self._reference_batch()
+            self._exhaustive_scorer = DenseScorer(reference_form(model.unswayed_by_batches, size))
+            self.reasons.append("certificates come from the model as it is")
         if self._has_lp:
             self.reasons.append(f"Lp attacks go through {self.gradients.route}")
         if is_converted:
@@ -118,9 +132,12 @@ class Access:
         # CPU that costs a pixel attack little.
         is_batched = self._backend is not None and (self._has_lp or self._on_gpu)
         size = self._scores.backoff.batch_size  # a larger batch would fall out of the cache
+        is_batched &= model.masking is None  # an image's views are a batch already
         self._batched_judge = fastest_judge(model, image, size) if is_batched else Judge(model)
         self._sparse_judge = self._batched_judge if self._on_gpu else Judge(model)
         self.clean_judge = self._sparse_judge if sparse else self._batched_judge
+        if model.masking is not None and not model.is_random:
+            self.clean_judge = view_judge(model, image, remembered=2 * self._edit_lanes + 32)
 
     @property
     def is_white_box(self) -> bool:
@@ -154,8 +171,13 @@ class Access:
     def judge_for(self, attack: "Attack") -> Judge:
         return self._sparse_judge if isinstance(attack.threat_model, L0) else self._batched_judge
 
+    def scorer_for(self, attack: "Attack") -> EditScorer:
+        return self._exhaustive_scorer if attack.certifies else self.scorer
+
     def lanes_for(self, attack: "Attack") -> int:
         """How many searches advance together."""
+        if attack.certifies and self._is_exhaustive:
+            return min(self._edit_lanes, _EXHAUSTIVE_LANES)
         if isinstance(attack.threat_model, L0):
             return self._edit_lanes
         most = self._lp_batch * (1 if self._on_gpu else 2)
@@ -182,7 +204,7 @@ class Access:
         if self._options.evaluator == "dense":
             return None, "as asked"
         try:
-            is_rough_allowed = self._options.precision == "auto"
+            is_rough_allowed = self._options.precision == "auto" and not self._is_exhaustive
             size = self._options.batch_size
             return Twin(self._white_box, self._searched, self._image, size, is_rough_allowed), ""
         except UnsupportedError as error:
@@ -206,8 +228,37 @@ class Access:
         self.reasons.append(reason)
         return scorer
 
+    def _masked_scorer(self, twin: Twin | None) -> DenseScorer:
+        assert self.model.masking is not None
+        reason = "behind masking, a pixel changes several others in each view"
+        if self._options.evaluator == "cone":
+            raise InputError(f"the cone evaluator cannot run {self.model.name}: {reason}")
+        self.reasons.append(reason)
+        form = reference_form(self._searched, self._reference_batch())
+        with suppress(UnsupportedError):  # it differs from the model
+            form = form if twin is None or twin.has_steps else twin.dense_form()
+        form.defence = self.model.defence
+        return DenseScorer(behind_masking(form, self.model))
+
+    def _put_forms_behind_masking(self) -> None:
+        masked, rough = partial(behind_masking, model=self.model), self.gradients.rough
+        self._scores, self._black_box_scores = masked(self._scores), masked(self._black_box_scores)
+        self.unsaturated = self.unsaturated and masked(self.unsaturated)
+        self.gradients = replace(self.gradients, rough=rough and masked(rough))
+
+    def _can_stand_in(self, twin: Twin | None) -> bool:
+        """Whether a clear margin on the graph is one in the model. Steps and saturation tie."""
+        model = self.model
+        if twin is None or twin.has_steps or model.defence or not model.ignores_its_batch:
+            return False
+        is_softmax = model.output != "sigmoids" and not model.has_one_output
+        return model.output == "logits" or (is_softmax and model.rule.is_argmax)
+
     def _reference(self) -> DenseScorer:
+        return DenseScorer(reference_form(self._searched, self._reference_batch()))
+
+    def _reference_batch(self) -> int:
         is_outside = not isinstance(self._searched.backend, TorchBackend)
         pixels = _OUTSIDE_PIXELS if is_outside else _DENSE_PIXELS[self._on_gpu]
         size = images_within(pixels, self._image.shape, most=4096 if self._on_gpu else 256)
-        return DenseScorer(reference_form(self._searched, self._options.batch_size or size))
+        return self._options.batch_size or size

@@ -31,7 +31,7 @@ class Form:
 
     def __init__(self, forward: Forward, batch_size: int, is_users: bool) -> None:
         """An error in the user's own code is the model's failure. One in a graph is our bug."""
-        self._forward, self._is_users = forward, is_users
+        self._forward, self.is_users = forward, is_users
         self.backoff = Backoff(batch_size)
         self.defence: Filter | None = None  # in front of the model
 
@@ -45,7 +45,7 @@ class Form:
 
     def once(self, images: Tensor) -> Tensor:
         images = images if self.defence is None else _filtered(images, self.defence)
-        with users_code() if self._is_users else nullcontext():
+        with users_code() if self.is_users else nullcontext():
             return self._forward(images)
 
     def value_and_grad(
@@ -61,7 +61,7 @@ class Form:
             inputs = images[part].detach().requires_grad_()
             logits = self.once(inputs if transform is None else transform(inputs, part))
             values = loss(logits, part)
-            with users_code() if self._is_users else _missing_derivatives():
+            with users_code() if self.is_users else _missing_derivatives():
                 [slopes] = torch.autograd.grad(values.sum(), inputs)
             return Gradient(logits.detach(), values.detach(), slopes.nan_to_num_(0, 0, 0))
 

@@ -20,6 +20,7 @@ from pixelaudit.oracle.criterion import criterion_for
 from pixelaudit.oracle.disguise import Disguise
 from pixelaudit.oracle.edits import Edits, are_valid_edits, colours_at, differing
 from pixelaudit.oracle.forms import Gradient
+from pixelaudit.oracle.masked import ViewJudge
 from pixelaudit.oracle.search import Search
 from pixelaudit.oracle.tally import Tally, is_rival_hidden
 
@@ -83,7 +84,10 @@ class Oracle:
     ) -> None:  # fmt: skip
         self._attack, self._access, self._waiting, self._report = attack, access, waiting, report
         self._searches, self._form = searches, access.form_for(attack)
-        self._is_sparse = isinstance(attack.threat_model, L0)
+        self._is_sparse, self._scorer = (
+            isinstance(attack.threat_model, L0),
+            access.scorer_for(attack),
+        )
         subject, count, device = searches[0].subject, len(searches), access.device
         counts = torch.zeros(count, dtype=torch.long, device=device)
         images = counts.new_zeros(count, *subject.clean.shape, dtype=torch.uint8)
@@ -245,7 +249,7 @@ class Oracle:
             places, columns = asked[chosen[part]].nonzero().T
             rows = chosen[part][places]
             edits = self._canvas.whole_edits(edits_at(rows, columns))
-            return rows, columns, self._access.scorer.score(edits, batch.criterion)
+            return rows, columns, self._scorer.score(edits, batch.criterion)
 
         def sizes() -> Tensor:
             places = positions.flatten(1)
@@ -263,6 +267,36 @@ class Oracle:
         self._note_response(logits, margin)
         self.stop((wanted != asked).any(1), StopReason.BUDGET)
         return Scores(logits, margin)
+
+    def clean_views(self) -> Tensor:
+        """Logits (N, views, classes) of the model itself, behind masking: one query each."""
+        judge, lattices = self._access.clean_judge, self._access.model.masking
+        assert isinstance(judge, ViewJudge)
+        assert lattices is not None
+        chosen = self._begin(None)
+        images = self._canvas.images[chosen].numpy(force=True)
+        logits = torch.full_like(self.batch.logits, math.nan)[:, None].repeat(1, lattices.views, 1)
+        for part, found in self._ask(lambda part: list(map(judge.views_of, images[part])), chosen):
+            logits[chosen[part]] = torch.from_numpy(np.stack(found)).to(logits)
+        self._tally.queries += self._asked
+        return logits
+
+    def own_scores(self, positions: Tensor, colours: Tensor) -> Tensor:
+        """The model's own logits with one pixel (N,) set in each active image, at no query."""
+        chosen, judge = self.active.nonzero()[:, 0], self._access.judge_for(self._attack)
+        logits = torch.full_like(self.batch.logits, math.nan)
+
+        def ask(part: slice) -> Tensor:
+            rows = chosen[part]
+            edits = Edits(
+                self.batch.images, rows, positions[rows, None], colours[rows, None].byte()
+            )
+            images = self._canvas.whole(edits.render(), rows).numpy(force=True)
+            return torch.from_numpy(np.stack(judge.logits(list(images)))).to(logits)
+
+        for part, found in self._ask(ask, chosen) if len(chosen) else ():
+            logits[chosen[part]] = found
+        return logits
 
     def submit(self, delta: Tensor, rows: Tensor | None = None) -> None:
         """An attack's last candidates. They go straight to confirmation, and cost no query."""
@@ -318,14 +352,15 @@ class Oracle:
         batch.random.keys[rows], allowances = stacked(facts).T
         self.active, self._is_occupied[rows] = self.active.index_fill(0, rows, True), True
         self._claims.start(rows)
-        if (unsaturated := self._access.unsaturated) is not None:
+        unsaturated = None if self._attack.certifies else self._access.unsaturated
+        if unsaturated is not None:
             for part, logits in self._ask(lambda part: unsaturated(images[part]), rows):
                 batch.logits[rows[part]] = logits.to(batch.logits)
         self._tally.start(rows, allowances.clamp_max(self.query_cap))
         is_squashed = unsaturated is None and self._access.model.output != "logits"
         batch.is_rival_hidden[rows] = is_rival_hidden(batch.logits[rows], is_squashed)
         if self._is_sparse:
-            self._access.scorer.load(rows, images, batch.logits[rows])
+            self._scorer.load(rows, images, batch.logits[rows])
             if (limit := getattr(self._attack, "hide_below", None)) is not None:
                 self._disguise = Disguise(batch.images, limit)
 

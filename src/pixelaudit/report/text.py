@@ -12,7 +12,9 @@ def summary_text(summary: Summary, width: int = 100) -> str:
     accuracy = [[change, str(rate)] for change, rate in accuracy_rows(summary)]
     headings = ["Attack", "Fooled, of those attacked", "Mean queries", "Median norm"]
     attacks = [
-        [a.attack.text, str(a.success), effort(a), typical_change(a)] for a in summary.attacks
+        [a.attack.text, str(a.success), effort(a), typical_change(a)]
+        for a in summary.attacks
+        if a.attack.is_search
     ]
     shown = 4 if any(a.attack.threat_model.limit is None for a in summary.attacks) else 3
 
@@ -23,8 +25,9 @@ def summary_text(summary: Summary, width: int = 100) -> str:
         *alerts(summary),
         Grid("", ["Change", "Accuracy"], accuracy),
         *filter(None, [recall, recall and recall.note]),
-        Grid("", headings[:shown], [row[:shown] for row in attacks]),
     ]
+    if attacks:
+        parts.append(Grid("", headings[:shown], [row[:shown] for row in attacks]))
     if summary.errors:
         failed = counted(summary.errors, "image")
         parts.append(f"There were errors on {failed}, and an error never counts as robust.")

@@ -17,12 +17,17 @@ _MOST_ROWS, _MOST_ALERTS = 8, 5
 
 
 def accuracy_rows(summary: Summary, is_thinned: bool = True) -> list[tuple[str, Rate]]:
-    """Clean accuracy and the controls, then each threat model's, and last the targeted ones."""
+    """Clean accuracy and the controls, each threat model's bounds, and last the targeted ones."""
     rows = [("none", summary.clean_accuracy)]
     rows += [(f"none, saved again as {upload}", rate) for upload, rate in summary.controls.items()]
+    bounds = {threat: (f"{threat}, certified", rate) for threat, rate in summary.certified.items()}
+    rows += [bounds.pop(threat) for threat in summary.certified if threat not in summary.accuracy]
     for target, curve in [(None, summary.accuracy), *summary.targeted.items()]:
-        threats = _thinned(list(curve)) if is_thinned else curve
-        rows += [(change_in_words(threat, target), curve[threat]) for threat in threats]
+        kept = _thinned(list(curve)) if is_thinned else curve
+        for threat in (threat for threat in curve if threat in kept or threat in bounds):
+            rows.append((change_in_words(threat, target), curve[threat]))
+            if threat in bounds:
+                rows.append(bounds.pop(threat))
     return rows
 
 
@@ -68,7 +73,15 @@ def cautions(summary: Summary) -> Iterator[str]:
             "A targeted row counts only the images of other classes than its target, and says "
             "nothing about other wrong answers."
         )
-    yield "Not found is not robust: a longer search may fool more. Intervals are 95%."
+    if summary.certified:
+        yield (
+            "Certified accuracy is a lower bound: no attack within that budget can go below it. It "
+            "holds at the model's input, and not for pixels changed before a resize or compression."
+        )
+    if any(own.attack.is_search for own in summary.attacks):
+        yield "Not found is not robust: a longer search may fool more. Intervals are 95%."
+    else:
+        yield "An image without a certificate may be robust or not. Intervals are 95%."
 
 
 def answer(summary: Summary) -> Iterator[tuple[str, str, str]]:
@@ -91,6 +104,11 @@ def answer(summary: Summary) -> Iterator[tuple[str, str, str]]:
         else:
             overturned = f"{rate.total - rate.count:,} of {counted(rate.total, 'image')}"
             yield f"With {change}, its answer was overturned on ", overturned, "."
+    for threat, rate in summary.certified.items():
+        if rate.total:
+            claim = "to get" if has_labels else "to keep its answer on"
+            start = f"With {threat} changed at its input, it is certified {claim} at least "
+            yield start, f"{rate.value:.1%}", "."
     for target, curve in summary.targeted.items():
         threat, rate = min(curve.items(), key=lambda row: row[1].value or 0)
         if rate.total:
@@ -104,6 +122,9 @@ def searches(summary: Summary) -> Iterator[str]:
     kinds = defaultdict(list)
     for attack in (own.attack for own in summary.attacks):
         unit = "passes of the model" if attack.counts_gradients else "queries"
+        if not attack.is_search:
+            yield f"certify, for {attack.threat_model}: every masked view of each image."
+            continue
         aim = "" if attack.target is None else f" and target ({attack.target})"
         limit = f"up to {attack.queries:,} {unit} for each image{aim}"
         smallest = "the fewest pixels" if attack.norm == "pixels" else "the smallest perturbation"

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # A status that this version does not know is no evidence of robustness.
-_IS_DECIDED = "status IN ('fooled', 'not_found', 'already_wrong', 'skipped')"
+_IS_DECIDED = "status IN ('fooled', 'not_found', 'certified', 'already_wrong', 'skipped')"
 # Each column's source, and its type. Pandas' own types keep whole numbers whole beside gaps.
 _COLUMNS = {
     "attack": ("a.text", "string"),
@@ -90,6 +90,11 @@ def samples_with(run: RunReader, status: Status) -> list[int]:
     return [sample for (sample,) in run.rows(query, status.value)]
 
 
+def certified_samples(run: RunReader, attack: AttackRecord) -> set[int]:
+    query = f"SELECT sample FROM outcomes WHERE {_of(run, [attack])} AND status = 'certified'"
+    return {sample for (sample,) in run.rows(query)}
+
+
 def count_examples(run: RunReader) -> int:
     return int(next(run.rows("SELECT count(*) FROM examples"))[0])
 
@@ -108,7 +113,8 @@ def mean_costs(run: RunReader, attack: AttackRecord) -> tuple[float, float]:
     """Queries and gradient passes, over the images attacked."""
     [(queries, gradients)] = run.rows(
         "SELECT avg(queries), avg(gradients) FROM outcomes"
-        f" WHERE {_of(run, [attack])} AND status IN ('fooled', 'not_found')"
+        f" WHERE {_of(run, [attack])} AND (status IN ('fooled', 'not_found')"
+        " OR (status = 'certified' AND queries))"
     )
     return queries or 0.0, gradients or 0.0
 

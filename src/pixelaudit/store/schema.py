@@ -99,6 +99,16 @@ class AttackRecord:
         return float(self.criterion.get("confidence", 0))
 
     @property
+    def certificate(self) -> str | None:
+        """How it certifies, if it does: "masking" or "exhaustive"."""
+        return self.criterion.get("certificate")
+
+    @property
+    def is_search(self) -> bool:
+        """If not, it looks for no example, and so gives no upper bound."""
+        return self.certificate != "masking"
+
+    @property
     def counts_gradients(self) -> bool:
         """Its cap is on gradient passes, and not on queries."""
         return self.access == "gradients" and self.norm != "pixels"

@@ -80,7 +80,7 @@ def source_judge(result: Result, given: Any = None, device: str = "auto") -> Jud
     """The run's own model: as given, as the result holds it, or loaded as the run names it."""
     store = result.store
     model = as_model(given) if given is not None else result.model or _load_again(store, device)
-    if model.defence is None:
+    if model.defence is None and model.masking is None:
         model = defended(model, *store.info.model_settings.get("defences", ()))
     judge = fit_target(with_stored_names(model, store), store)
     if path := first_example_that_differs(judge.model, store):

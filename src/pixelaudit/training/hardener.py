@@ -1,4 +1,4 @@
-"""Fine-tunes a model on adversarial examples, a step at a time."""
+"""Fine-tunes a model on adversarial examples or on masked views, a step at a time."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,9 +12,11 @@ from torch.nn import functional
 from pixelaudit.attacks import Attack
 from pixelaudit.core.arrays import images_within
 from pixelaudit.core.errors import ModelError
+from pixelaudit.core.lattices import Lattices
 from pixelaudit.graph.bfloat16 import has_bfloat16
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
+from pixelaudit.models.views import views_for
 from pixelaudit.oracle.forms import as_logits
 from pixelaudit.training.batches import Batches
 from pixelaudit.training.examples import with_lp_perturbation, with_pixels
@@ -27,6 +29,8 @@ BATCH = 64
 _TOTAL_TURN, _LONGEST_TURN, _VECTOR_RATE, _SMALLEST_SIZE = 0.35, 0.03, 0.01, 0.01
 # How hard the scores of a few-pixel example are tied to those of its clean image.
 _TIE = 1.5
+# The same for two masked views: a certificate needs them all to agree.
+_VIEW_TIE = 1.5
 _FEWEST_FOR_STATISTICS = 32
 _BATCH_NORMS = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d
 
@@ -40,6 +44,9 @@ class Hardener:
         assert isinstance(model.backend, TorchBackend)
         self._backend, self._kind = model.backend, model.output or "logits"
         self._attack, self.steps, self.network = attack, steps, model.backend.module
+        self._learn = self._from_examples
+        if model.masking is not None:
+            self._learn = partial(self._from_views, model.masking)
         self._batches = Batches(lessons, BATCH, seed, mirror=False)  # a mirror may change a class
         self._chunk = images_within(
             2**22 if self._backend.like.is_cuda else 2**15, lessons.images[0].shape
@@ -69,7 +76,21 @@ class Hardener:
         self.optimisers.step(number)
         return loss / len(images)
 
-    def _learn(self, images: Tensor, labels: Tensor, rng: np.random.Generator) -> float:
+    def _from_views(
+        self, lattices: Lattices, images: Tensor, labels: Tensor, rng: np.random.Generator
+    ) -> float:
+        """From two of the most masked views of each image."""
+        masker = views_for(images.shape[1], images.shape[2], lattices, images.device)
+        hardest = np.flatnonzero(lattices.masks().sum(1) == lattices.masked[-1])
+        pairs = labels.new_tensor(hardest[rng.random((len(images), len(hardest))).argsort()[:, :2]])
+        views = torch.cat([masker(i[None], pair) for i, pair in zip(images, pairs, strict=True)])
+        logits = self._logits(views.flatten(0, 1))
+        loss = functional.cross_entropy(logits, labels.repeat_interleave(2), reduction="sum")
+        loss = loss + _VIEW_TIE * _squared_gap(logits[::2], logits[1::2])
+        loss.backward()  # type: ignore[no-untyped-call]
+        return loss.item()
+
+    def _from_examples(self, images: Tensor, labels: Tensor, rng: np.random.Generator) -> float:
         """From the clean images and from their examples."""
         clean = self._logits(images.requires_grad_())
         loss = functional.cross_entropy(clean, labels, reduction="sum")
@@ -77,8 +98,7 @@ class Hardener:
             [slopes] = torch.autograd.grad(loss, images, retain_graph=True, materialize_grads=True)
             pixels = int(self._attack.threat_model.limit or 1)
             changed = self._logits(with_pixels(images.detach(), slopes.nan_to_num(), pixels, rng))
-            moves = changed - clean
-            loss = loss + _TIE * (moves - moves.mean(1, keepdim=True)).square().mean(1).sum()
+            loss = loss + _TIE * _squared_gap(changed, clean)
         else:
             slopes_at = partial(self._slopes, labels)
             changed = self._logits(
@@ -115,6 +135,12 @@ class Hardener:
         finally:
             for norm in self._norms:
                 norm.eval()
+
+
+def _squared_gap(one: Tensor, other: Tensor) -> Tensor:
+    """Between rows of logits, but for a shift of a whole row, which changes no answer."""
+    moves = one - other
+    return (moves - moves.mean(1, keepdim=True)).square().mean(1).sum()
 
 
 def _size(weight: Tensor) -> float:

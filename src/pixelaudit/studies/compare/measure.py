@@ -11,6 +11,7 @@ from pixelaudit.api.result import Run, as_result
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.threat import threat_model
 from pixelaudit.metrics.accuracy import change_in_words, is_among, reaches, target_name
+from pixelaudit.metrics.certified import certificates
 from pixelaudit.store import RunReader
 from pixelaudit.studies.compare.result import EXTRA, Comparison, Difference, stored_comparisons
 
@@ -46,12 +47,22 @@ def _pair_up(a: RunReader, b: RunReader) -> Comparison:
                 pairs = [(one[i], other[j]) for i, j in partners.items() if i in one and j in other]
                 change = change_in_words(threat, aim)
                 rows += [_difference(change, pairs)] if pairs else []
+    rows += _certified(a, b, partners)
     if len(rows) == 1:
         notes.append("The runs share no threat model, so only clean accuracy is compared.")
     names = (f"{run.folder.name} ({run.info.model})" for run in (a, b))
     notes += _cautions(a, b, len(partners))
     digest = hashlib.sha256(os.fsencode(a.folder) + a.info.started.encode()).hexdigest()[:12]
     return Comparison(next(names), next(names), rows, notes, digest)
+
+
+def _certified(a: RunReader, b: RunReader, partners: dict[int, int]) -> Iterator[Difference]:
+    """Where only one run has certificates, the other has none to its credit."""
+    in_a, in_b = certificates(a), certificates(b)
+    for threat in in_a | in_b:
+        one, other = (own[threat].certified if threat in own else set() for own in (in_a, in_b))
+        pairs = ((i in one, j in other) for i, j in partners.items())
+        yield _difference(f"{threat}, certified", pairs)
 
 
 def _verdicts(right: Any, wrong: Any) -> dict[int, bool]:

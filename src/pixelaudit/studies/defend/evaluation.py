@@ -14,7 +14,7 @@ from pixelaudit.attacks.base import Attack, L0Attack
 from pixelaudit.core.arrays import Floats, Ints, Pixels
 from pixelaudit.core.outcome import TARGETS_BY_IMAGE, Outcome, Status
 from pixelaudit.data import Dataset
-from pixelaudit.defences import Defence, Detector, IsolatedPixel
+from pixelaudit.defences import Defence, Detector, IsolatedPixel, MaskDisagreement, Masking
 from pixelaudit.defences.detectors import fewest_to_fit, threshold_for
 from pixelaudit.metrics.rates import Rate
 from pixelaudit.models import Model
@@ -49,7 +49,8 @@ class Evaluation:
             attack: sorted(run.store.examples(name), key=lambda e: e.digest)[:_MOST_EXAMPLES]
             for attack, (run, name) in self._strong.items()
         }
-        self._baseline = "no defence" if model.defence is None else f"only {model.defence}"
+        own = " + ".join(model.provenance.defences)
+        self._baseline = f"only {own}" if own else "no defence"
         self.notes: list[str] = []
 
     def run(
@@ -70,6 +71,7 @@ class Evaluation:
         fitted: dict[str, Detector] = {}
         with display:
             bare, _ = self._predict(self._clean(), None)
+            self._bare = bare
             if self._data.labels is None:
                 self._data = replace(self._data, labels=bare)
             for defence in [None, *defences]:
@@ -99,6 +101,10 @@ class Evaluation:
 
     def _predict(self, images: Iterable[Pixels], defence: Defence | None) -> tuple[Ints, float]:
         """The classes, and the seconds that the defence took."""
+        if isinstance(defence, Masking):  # it takes the place of the plain pass
+            judge, started = Judge(defended(self._model, defence)), time.perf_counter()
+            answers = [judge.model.rule.best(judge.logits([image])[0]) for image in images]
+            return np.array(answers, int), time.perf_counter() - started
         waiting, classes, seconds = iter(images), list[int](), 0.0
         while part := list(islice(waiting, self._judge.batch_size)):
             started = time.perf_counter()
@@ -108,10 +114,20 @@ class Evaluation:
         return np.array(classes, int), seconds
 
     def _defence(self, defence: Defence | None, bare: Ints) -> Iterator[Measure]:
-        classes, seconds = (bare, 0) if defence is None else self._predict(self._clean(), defence)
-        right, count = classes == self._data.labels, len(classes)
+        assert self._data.labels is not None
+        shown = list(range(len(self._data)))
+        if isinstance(defence, Masking):  # each image takes it many passes
+            shown = list(self._data.sample(self._limit, self._run.info.seed))
+        images, truth = map(self._data.read, shown), self._data.labels[shown]
+        classes, seconds = (bare, 0) if defence is None else self._predict(images, defence)
+        right, count = classes == truth, len(classes)
         model = self._model if defence is None else defended(self._model, defence)
         for attack in self._attacks:
+            if isinstance(defence, Masking) and not isinstance(attack, L0Attack):
+                self.notes.append(
+                    f"Masking is for a few pixels, and was not tried against {attack}."
+                )
+                continue
             restored, _ = self._predict(self._examples(attack) if defence else (), defence)
             labels = [example.label for example in self._stored[attack]] if defence else []
             # A stored example that still works is a success too, whatever the fresh search finds.
@@ -121,15 +137,17 @@ class Evaluation:
                 if answer != example.label
                 and (attack.target in (None, "all") or answer == self._aim(attack))
             }
+            fresh = self._fresh(model, attack)
             yield Measure(
                 str(attack),
                 "none" if defence is None else "defence",
                 self._baseline if defence is None else str(defence),
-                *self._rates(self._fresh(model, attack), attack, broken),
+                *self._rates(_searches(fresh), attack, broken),
                 clean_accuracy=Rate.of(right),
-                accuracy_lost=float((bare == self._data.labels).mean() - right.mean()),
+                accuracy_lost=float((bare[shown] == truth).mean() - right.mean()),
                 undone=Rate.of(restored == labels) if defence else None,
                 added_seconds=seconds / count if defence else None,
+                certified=fresh.summary().certified.get(attack.threat_model),
             )
 
     def _detector(self, detector: Detector, name: str) -> tuple[list[Measure], Detector]:
@@ -160,6 +178,10 @@ class Evaluation:
                 if isinstance(detector, IsolatedPixel) and isinstance(attack, L0Attack):
                     success, accuracy = self._evade(detector, attack)
                     row = replace(row, fresh_success=success, fresh_accuracy=accuracy)
+            pixels = attack.threat_model.radius if isinstance(attack, L0Attack) else np.inf
+            if isinstance(detector, MaskDisagreement) and pixels <= detector.pixels:
+                is_safe = detector.certifies_scores(clean) & (self._bare == self._data.labels)
+                row = replace(row, certified=Rate.of(is_safe))
             rows.append(row)
         return rows, detector
 
@@ -168,14 +190,15 @@ class Evaluation:
         hidden = attack.model_copy(update={"hide_below": detector.threshold})
 
         def behind_detector(outcome: Outcome) -> Outcome:
-            if outcome.status not in (Status.FOOLED, Status.NOT_FOUND):
+            if outcome.status not in (Status.FOOLED, Status.NOT_FOUND, Status.CERTIFIED):
                 return outcome
             if detector.flags([self._data.read(outcome.index)])[0]:
                 return replace(outcome, status=Status.ALREADY_WRONG)
             is_caught = detector.flags(example.image for example in outcome.examples).all()
             return replace(outcome, status=Status.NOT_FOUND) if is_caught else outcome
 
-        return self._rates(map(behind_detector, self._fresh(self._model, hidden)), attack, set())
+        fresh = self._fresh(self._model, hidden)
+        return self._rates(map(behind_detector, _searches(fresh)), attack, set())
 
     def _aim(self, attack: Attack) -> int | None:
         assert self._model.classes is not None
@@ -197,12 +220,13 @@ class Evaluation:
             if self._data.labels[outcome.index] != self._aim(attack):
                 by_status[outcome.status].add(outcome.index)
         fooled, unfound = by_status[Status.FOOLED], by_status[Status.NOT_FOUND]
+        unfound |= by_status[Status.CERTIFIED]
         fooled |= {index for index in unfound if self._digests[index] in broken}
         held = unfound - fooled - by_status[Status.ERROR] - by_status[Status.INCONCLUSIVE]
         images = set().union(*by_status.values())
         return Rate(len(fooled), len(fooled) + len(held)), Rate(len(held), len(images))
 
-    def _fresh(self, model: Model, attack: Attack) -> Iterator[Outcome]:
+    def _fresh(self, model: Model, attack: Attack) -> Result:
         result = audit(
             model, self._data, attacks=attack, seed=self._run.info.seed, limit=self._limit,
             region=self._run.info.arguments.get("region"), allow_chance=True, progress=False,
@@ -212,7 +236,13 @@ class Evaluation:
                 f"Some searches of {attack} on {model.name} failed, and their images count as "
                 f"wrong: {errors[0][1]}."
             )
-        yield from result.store.outcomes()
+        return result
+
+
+def _searches(result: Result) -> Iterator[Outcome]:
+    for attack in result.attacks:
+        if attack.is_search:
+            yield from result.outcomes_of(attack.text)
 
 
 def roc_auc(clean: Floats, examples: Floats) -> float | None:

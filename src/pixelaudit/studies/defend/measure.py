@@ -9,8 +9,17 @@ from pixelaudit.api.result import Run, as_result
 from pixelaudit.attacks import Attack, distinct, parse
 from pixelaudit.core.errors import InputError, require_whole
 from pixelaudit.core.settings import Settings
+from pixelaudit.core.threat import L0
 from pixelaudit.data import open_data
-from pixelaudit.defences import DEFENCES, DETECTORS, Defence, Detector, load_detector
+from pixelaudit.defences import (
+    DEFENCES,
+    DETECTORS,
+    Defence,
+    Detector,
+    MaskDisagreement,
+    Masking,
+    load_detector,
+)
 from pixelaudit.defences import parse as parse_defence
 from pixelaudit.defences.detectors import Disagreement, fewest_to_fit
 from pixelaudit.models import Model, as_model
@@ -67,13 +76,27 @@ def defend(
         notes.append("The disagreement detector needs a second model (--other), and was left out.")
     if attacks is None and store.uploads:
         notes.append(f"The run's file attacks were left out. {_ON_FILES}")
-    if attacks is None and len(chosen) < sum(not attack.upload for attack in store.attacks):
+    if attacks is None and len(chosen) < sum(
+        not (a.upload or a.certificate) for a in store.attacks
+    ):
         notes.append("Of attacks that differ only in their limit, one is shown; -a chooses others.")
     new = [attack for attack in chosen if not store.attacks_called(attack)]
     notes += [f"The run has no examples of {attack}, so it is only run afresh." for attack in new]
 
     judge = source_judge(result, model, device)
     own = judge.model
+    if own.masking and filters:
+        notes.append("The model is behind masking, which no other defence can go in front of.")
+        filters = []
+    # Masking takes many passes, so it is measured unasked only where it can give a guarantee.
+    if (
+        own.masking
+        or own.is_random
+        or own.asks_alone
+        or L0(1) not in {a.threat_model for a in chosen}
+    ):
+        filters = [d for d in filters if defences is not None or not isinstance(d, Masking)]
+        names = [n for n in names if detectors is not None or n != MaskDisagreement.name]
     second = None if other is None else fit_target(as_model(other), store).model
     if images is None:
         clean = kept_images(store)
@@ -110,7 +133,7 @@ def _named_attacks(store: RunReader, attacks: Attacks) -> list[Attack]:
         texts += [text for text in own if text not in on_files] or own or [given]
     if not (chosen := parse_attacks(texts)):
         raise InputError("name the attacks, or leave them out for the run's own")
-    return distinct(chosen)
+    return distinct(map(_as_search, chosen))
 
 
 def _or_all(given: Any, everything: Any) -> list[Any]:
@@ -138,9 +161,16 @@ def _preference(attack: AttackRecord) -> float:
 def _one_of_each(store: RunReader) -> list[Attack]:
     """Of several limits: the fewest pixels, and the largest eps."""
     by_kind: dict[str, Attack] = {}
-    for record in sorted((a for a in store.attacks if not a.upload), key=_preference):
-        attack = parse(record.text)
+    places: dict[Attack, int] = {}
+    at_input = [record for record in store.attacks if not record.upload]
+    for record in sorted([a for a in at_input if not a.certificate] or at_input, key=_preference):
+        attack = _as_search(parse(record.text))
         kind = attack.name, attack.model_dump(exclude={"eps", "pixels", "hide_below"})
         by_kind.setdefault(repr(kind), attack)
-    texts = [record.text for record in store.attacks]
-    return sorted(by_kind.values(), key=lambda attack: texts.index(str(attack)))
+        places.setdefault(attack, store.attacks.index(record))
+    return sorted(by_kind.values(), key=places.__getitem__)
+
+
+def _as_search(attack: Attack) -> Attack:
+    """A certificate says nothing of what a filter achieves, so a search takes its place."""
+    return parse(f"pixel:pixels={attack.threat_model.limit}") if attack.certifies else attack

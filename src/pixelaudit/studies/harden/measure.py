@@ -38,7 +38,7 @@ def harden(
     model: Any,
     images: Any,
     labels: Any = None,
-    attack: str | Attack = "pixel",
+    attack: str | Attack | None = None,
     *,
     test: Any = None,
     out: str | os.PathLike[str] | None = None,
@@ -55,8 +55,12 @@ def harden(
     `attack` gives the threat model, and makes both audits, on `limit` images of `test`; without
     `test`, a tenth is held out. The default is one epoch, and at least 200 steps. The weights
     go to `out`, by default beside the old ones. The same call goes on after a stop.
+
+    The default attack is `pixel`. A model behind `masking` learns from its masked views instead,
+    and both audits certify it.
     """
-    attack, old = parse(attack), as_model(model)
+    old = as_model(model)
+    attack = parse(attack or (f"certify:pixels={old.masking.pixels}" if old.masking else "pixel"))
     seed, limit = require_whole("seed", seed, least=0), require_whole("limit", limit)
     _require_fit(old, attack, epochs)
     weights = _beside(old) if out is None else Path(out).expanduser()
@@ -87,14 +91,18 @@ def harden(
     if not checkpoint.done and (folder / "after").exists():
         raise InputError(f"{folder} is from an earlier hardening: move it, or choose another --out")
     before = audit(old.for_inputs, out=_folder_for(folder / "before", attack, limit), **audits)
-    opening = f"Hardening against {attack.threat_model}, in {steps:,} steps."
+    aim = "on masked views" if old.masking else f"against {attack.threat_model}"
+    opening = f"Hardening {aim}, in {steps:,} steps."
     try:
         checkpoint.take_steps(ProgressDisplay(steps, progress, checkpoint.done), opening)
     except RuntimeError as error:
         raise ModelError(f"it cannot be trained ({one_line(error)})") from error
 
     after = audit(new.for_inputs, out=folder / "after", **audits)
-    first, second = accuracy_of(old, test_set), accuracy_of(new, test_set)
+    if old.masking:  # its views of every test image could take longer than the training
+        first, second = before.summary().clean_accuracy, after.summary().clean_accuracy
+    else:
+        first, second = accuracy_of(old, test_set), accuracy_of(new, test_set)
     comparison = compare(before, after)
     after.report()
     save_weights(
@@ -112,7 +120,7 @@ def _folder_for(first: Path, attack: Attack, limit: int) -> Path:
 
     def is_for_this_job(folder: Path) -> bool:
         run = open_run(folder).store
-        attacks = {record.text for record in run.attacks}
+        attacks = {record.text for record in run.attacks[:1]}  # a certificate may follow it
         return attacks <= {str(attack)} and run.info.arguments.get("limit") == limit
 
     return next(folder for folder in folders if not holds_run(folder) or is_for_this_job(folder))
@@ -122,7 +130,9 @@ def _require_fit(model: Model, attack: Attack, epochs: float | None) -> None:
     if not isinstance(model.backend, TorchBackend) or not list(model.backend.module.parameters()):
         raise InputError(f"hardening needs a PyTorch module with weights, unlike {model.name}")
     if model.defence is not None:
-        raise InputError("hardening takes the bare model: drop its defence")
+        raise InputError("hardening takes the bare model, or one behind masking: drop its defence")
+    if model.masking and attack.threat_model.norm != "pixels":
+        raise InputError(f"masking is a defence against a few pixels, and not against {attack}")
     if attack.file:
         raise InputError(f"hardening trains at the model's input: drop the file option of {attack}")
     if attack.threat_model.limit is None:

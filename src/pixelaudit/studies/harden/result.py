@@ -25,20 +25,29 @@ class Hardened:
         """The attack's, before and after."""
         return [result.summary().attacks[0].success for result in (self.before, self.after)]
 
+    @property
+    def certified(self) -> list[Rate]:
+        """Certified accuracy before and after, for a model behind masking."""
+        bounds = (list(result.summary().certified.values()) for result in (self.before, self.after))
+        return [rates[-1] for rates in bounds if rates]
+
     def as_dict(self) -> dict[str, Any]:
         sides = zip((self.before, self.after), self.accuracy, self.success, strict=True)
         before, after = (
             {"run": str(run.folder), "clean_accuracy": clean.as_dict(), "success": won.as_dict()}
             for run, clean, won in sides
         )
+        for side, rate in zip((before, after), self.certified, strict=False):
+            side["certified_accuracy"] = rate.as_dict()
         figures = {"before": before, "after": after, "comparison": self.comparison.as_dict()}
         return {"weights": str(self.weights), **figures}
 
     def text(self, width: int = 100) -> str:
-        rows = [
-            ["Clean accuracy", *map(str, self.accuracy)],
-            [f"Fooled by {self.after.store.attacks[0].text}", *map(str, self.success)],
-        ]
+        rows, attack = [["Clean accuracy", *map(str, self.accuracy)]], self.after.store.attacks[0]
+        if attack.is_search:
+            rows.append([f"Fooled by {attack.text}", *map(str, self.success)])
+        if self.certified:
+            rows.append([f"Certified within {attack.threat_model}", *map(str, self.certified)])
         table = Grid("On images that hardening did not see", ["", "Before", "After"], rows)
         places = f"Weights: {self.weights}\nAudits: {self.after.folder.parent}"
         return f"{as_text([table], width)}\n\n{self.comparison.text(width)}\n{places}"
