@@ -229,7 +229,7 @@ def test_the_report_offers_the_very_files_first(mixed, monkeypatch):
     links = re.findall(r'<a download="([^"]+)"[^>]*>([^<]+)', page)
     count = len(files_of(mixed))
     assert all("file to upload" in text for _, text in links[:count])
-    assert {text for _, text in links[count:]} == {"Download the network's input (PNG)"}
+    assert {text for _, text in links[count:]} == {"Download PNG: the network's input"}
     shown = re.findall(r'class="fooled" src="data:image/\w+;base64,([^"]+)', page)[:count]
     assert set(map(base64.b64decode, shown)) == {path.read_bytes() for _, path in files_of(mixed)}
     monkeypatch.setattr(gallery, "_LARGEST_FILE", 0)

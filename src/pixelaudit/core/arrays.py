@@ -12,6 +12,8 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Flags: TypeAlias = NDArray[np.bool_]
 Colour: TypeAlias = tuple[int, ...]
 
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # brightness, as JPEG and Pillow weigh it
+
 
 def corner_colours(channels: int) -> Pixels:
     """The corners of the colour cube: black and white for grey images, eight for RGB."""

@@ -10,12 +10,14 @@ import numpy as np
 from pydantic import Field
 from scipy import ndimage
 
-from pixelaudit.core.arrays import Floats, Pixels, to_bytes
+from pixelaudit.core.arrays import LUMA, Floats, Pixels, to_bytes
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.settings import Settings
 from pixelaudit.core.upload import USUAL_QUALITY, Upload, decode
 from pixelaudit.defences.isolation import isolation
+
+_COLOUR_BLUR = 1.5  # pixels
 
 
 class Defence(Settings):
@@ -122,6 +124,20 @@ class Jpeg(Defence):
 
     def _filter(self, images: Pixels) -> Pixels:
         return np.stack([decode(Upload("jpeg", self.quality).encode(image)) for image in images])
+
+    @property
+    def backward(self) -> Callable[[Floats], Floats]:
+        return self._without_fine_colour
+
+    def _without_fine_colour(self, slopes: Floats) -> Floats:
+        """JPEG halves the resolution of colour, so a step spent on its detail would be lost."""
+        if slopes.shape[3] == 1:
+            return slopes
+        by_brightness = (slopes @ np.ones((3, 1), slopes.dtype)) * LUMA
+        kept: Floats = ndimage.gaussian_filter(
+            slopes - by_brightness, _COLOUR_BLUR, truncate=2, axes=(1, 2)
+        )
+        return kept + by_brightness
 
 
 class Repair(Defence):

@@ -8,13 +8,12 @@ import numpy as np
 from PIL import Image
 from scipy import sparse
 
-from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.arrays import LUMA, Floats, Pixels
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing, Interpolation
 from pixelaudit.core.resize import Crop, crop_of, frame
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # how Pillow makes colours grey
 _IMPULSES_AT_ONCE = 256
 # In grey levels. Two libraries that resize in the same way differ by less than one.
 _MOST_MISMATCH = 8
@@ -42,7 +41,7 @@ class Resizing(Filter):
     def _transposed(self, slopes: Floats) -> Floats:
         rows, columns = self.weights
         found = along_both(rows.T, columns.T, slopes)
-        return found if found.shape[3] == self._channels else found * _LUMA
+        return found if found.shape[3] == self._channels else found * LUMA
 
 
 def along_both(rows: Any, columns: Any, images: Pixels | Floats) -> Floats:

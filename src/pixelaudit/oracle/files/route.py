@@ -1,5 +1,6 @@
 """The stages from a search's candidate to the model's input: the photo, its file, and resizing."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ from pixelaudit.oracle.files.resizing import Resizing
 
 if TYPE_CHECKING:
     from pixelaudit.attacks import Attack
+
+_MUCH_LARGER = 16
 
 
 class Route(Filter):
@@ -42,13 +45,17 @@ class Route(Filter):
         self.cells = Cells(photo, (rows, columns))
         compression = [] if upload.quality is None else [Jpeg(quality=upload.quality)]
         self._stages = Chain([self.cells, *compression, resizing])
+        # Where resizing blurs far more than compression, the gradient needs only the former.
+        inputs = math.prod(weights.shape[0] for weights in resizing.weights)
+        is_large = photo.shape[0] * photo.shape[1] > _MUCH_LARGER * inputs
+        self._transposed = (Chain([self.cells, resizing]) if is_large else self._stages).backward
 
     def __call__(self, images: Pixels) -> Pixels:
         return np.concatenate([self._stages(image[None]) for image in images])
 
     @property
     def backward(self) -> Callable[[Floats], Floats]:
-        transposed = self._stages.backward
+        transposed = self._transposed
         assert transposed is not None
         return lambda slopes: np.concatenate([transposed(one[None]) for one in slopes])
 
