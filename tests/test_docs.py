@@ -40,6 +40,10 @@ def names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = blocks(ROOT / "docs/your-model.md")[0][1]
     Path("net.py").write_text(code + TRAINED)
+    Path("serve.py").write_text(
+        next(t for _, t in blocks(ROOT / "docs/service.md") if "# serve" in t)
+    )
+    monkeypatch.syspath_prepend(tmp_path)
     exec(code, own := {})
     torch.manual_seed(0)
     net = own["build"]()
