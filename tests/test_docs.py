@@ -18,6 +18,7 @@ from pixelaudit.cli.main import app, main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STAND_INS = {r"timm:\S+|zoo:nin": "net.py:trained", r"\bcifar10\b": "photos"}
+STAND_INS[r"(-a cascade\S+file=jpeg)"] = r"\1,queries=6"
 # These need a download, a cluster or many minutes. Other tests run them small.
 ONLY_PARSED = {"demo", "train", "reproduce", "--ray"}
 TRAINED = """
