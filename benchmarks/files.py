@@ -30,7 +30,7 @@ TUNED_STEPS = transforms.Compose(
         transforms.Normalize(**IMAGENET_INPUT),
     ]
 )
-FIRST_THING, TUNING_IMAGES = 398, 320  # ImageNet's classes before that one are animals
+FIRST_THING, TUNING_IMAGES = 398, 128  # ImageNet's classes before that one are animals
 
 
 def labelled(folder):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from torchvision import transforms
@@ -13,7 +13,10 @@ from toys import audit, noise, small_cnn
 import pixelaudit as pa
 from pixelaudit.core.framing import Framing
 from pixelaudit.core.resize import frame
+from pixelaudit.core.upload import Upload
+from pixelaudit.defences.filters import Chain
 from pixelaudit.oracle.files.resizing import Resizing, along_both
+from pixelaudit.oracle.files.route import Route
 from pixelaudit.report.repeat import repeating
 
 KERNELS = st.sampled_from(["bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"])
@@ -75,6 +78,16 @@ def test_the_gradient_is_the_transpose_of_the_real_resizing(height, width, kerne
         slopes[0, place, place + 1, 0] = 1
         foretold = (stage.backward(slopes) * change).sum()
         assert foretold == pytest.approx((slopes * moved).sum(), abs=1.6)
+
+
+@settings(max_examples=15)
+@given(st.integers(5, 300), st.integers(5, 300), st.sampled_from(["pgd", "square", "pixel"]))
+def test_the_routes_short_cut_gives_the_gradient_of_its_stages(height, width, attack):
+    [photo], framing = noise(1, height, width), Framing((9, 11), 3, resize=12)
+    route = Route(photo, Upload("png"), framing, pa.attacks.parse(attack), None)
+    slopes = noise(2, 9, 11).astype(np.float32)
+    expected = Chain([route.cells, Resizing(framing, photo)]).backward(slopes)
+    np.testing.assert_allclose(route.backward(slopes), expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kernel", ["bilinear", "bicubic", "nearest"])

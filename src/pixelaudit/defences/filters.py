@@ -127,15 +127,18 @@ class Jpeg(Defence):
 
     @property
     def backward(self) -> Callable[[Floats], Floats]:
-        return self._without_fine_colour
+        return self.without_fine_colour
 
-    def _without_fine_colour(self, slopes: Floats) -> Floats:
-        """JPEG halves the resolution of colour, so a step spent on its detail would be lost."""
+    def without_fine_colour(self, slopes: Floats, scale: float = 1) -> Floats:
+        """JPEG halves the resolution of colour, so a step spent on its detail would be lost.
+
+        `slopes` are for the image once it is resized by `scale`.
+        """
         if slopes.shape[3] == 1:
             return slopes
         by_brightness = (slopes @ np.ones((3, 1), slopes.dtype)) * LUMA
         kept: Floats = ndimage.gaussian_filter(
-            slopes - by_brightness, _COLOUR_BLUR, truncate=2, axes=(1, 2)
+            slopes - by_brightness, _COLOUR_BLUR * scale, truncate=2, axes=(1, 2)
         )
         return kept + by_brightness
 

@@ -101,7 +101,12 @@ class Access:
         if skips_decision:
             self.unsaturated = self.unsaturated or self._scores
             self.reasons.append("searches read the scores before its answer")
-        for form in (self.unsaturated, self._scores, reference, self.gradients.rough):
+        # Photos go one at a time, where Winograd's larger weights cost more than they save.
+        self._alone = self._scores
+        if any(attack.file for attack in attacks) and self.gradients.for_one_image:
+            self._alone = self.gradients.for_one_image()
+            self._alone.backoff = self._scores.backoff
+        for form in (self.unsaturated, self._scores, self._alone, reference, self.gradients.rough):
             if form is not None:
                 form.defence = model.defence
         if model.defence is not None:
@@ -129,8 +134,9 @@ class Access:
     def behind(self, stage: Filter, judge: Judge) -> "Access":
         """For searches whose images pass through `stage` first, and which `judge` confirms."""
         access = copy.copy(self)
-        access._scores = self._scores.behind(stage)
-        access._black_box_scores = self._black_box_scores.behind(stage)
+        access._scores = access._black_box_scores = self._alone.behind(stage)
+        if self._black_box_scores is not self._scores:
+            access._black_box_scores = self._black_box_scores.behind(stage)
         access.unsaturated = self.unsaturated and self.unsaturated.behind(stage)
         rough = self.gradients.rough
         access.gradients = replace(self.gradients, rough=rough and rough.behind(stage))

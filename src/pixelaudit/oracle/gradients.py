@@ -34,6 +34,7 @@ class Gradients:
     route: str = "the model as it is"
     problem: str = ""  # why gradient attacks cannot work
     are_misleading: bool = False
+    for_one_image: Callable[[], Form] | None = None  # builds `exact` with kernels that suit one
 
 
 def module_form(
@@ -103,6 +104,7 @@ class _Choice:
             if (is_same and not with_thresholds) or self._is_better(form, found.gradient):
                 route = "the folded graph" if is_same else f"the folded graph{_STRAIGHT}"
                 self._found, self._gradient = Gradients(form, route=route), found.gradient
+                self._found.for_one_image = partial(twin.gradient_form, 1, with_thresholds)
                 self._try_bfloat16(twin, with_thresholds)
         if len(problems) == len(choices):
             self._found.route += f" ({problems[-1]})"

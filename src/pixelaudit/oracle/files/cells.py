@@ -20,10 +20,11 @@ class Cells(Filter):
 
     def __init__(self, photo: Pixels, owners: tuple[Ints, Ints]) -> None:
         self._photo, self._owners = photo, owners
-        self._sums = rows, columns = _summing(owners[0]), _summing(owners[1])
+        self.sums = rows, columns = _summing(owners[0]), _summing(owners[1])
         sizes = np.outer(rows.sum(1), columns.sum(1))[..., None]
-        self.area = int(sizes.max())
-        self.image = to_bytes(along_both(rows, columns, photo[None])[0] / sizes)
+        self.area, channels = int(sizes.max()), photo.shape[2]
+        planes = [along_both(rows, columns, plane[None])[0] for plane in np.dsplit(photo, channels)]
+        self.image = to_bytes(np.dstack(planes) / sizes)
 
     def __call__(self, images: Pixels) -> Pixels:
         changes = np.subtract(images, self.image, dtype=np.int16)
@@ -34,7 +35,7 @@ class Cells(Filter):
 
     @property
     def backward(self) -> Callable[[Floats], Floats]:
-        return lambda slopes: along_both(*self._sums, slopes)
+        return lambda slopes: along_both(*self.sums, slopes)
 
 
 def cells_along(weights: Any, most: int, is_sparse: bool, is_lossless: bool) -> Ints:

@@ -1,7 +1,8 @@
 """A model's resizing as a stage. It is linear, and works on rows and on columns in turn."""
 
+import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 import numpy as np
@@ -30,17 +31,22 @@ class Resizing(Filter):
         else:
             crop, kernel = _observed(self._framing, photo)
         self.weights = _weights(photo, crop, kernel, framing)
+        self.scale = math.sqrt(crop.height * crop.width / (height * width))
 
     def __call__(self, images: Pixels) -> Pixels:
         return np.stack([frame(image, self._framing) for image in images])
 
     @property
     def backward(self) -> Callable[[Floats], Floats]:
-        return self._transposed
+        return partial(self._transposed, *(weights.T for weights in self.weights))
 
-    def _transposed(self, slopes: Floats) -> Floats:
-        rows, columns = self.weights
-        found = along_both(rows.T, columns.T, slopes)
+    def backward_to_cells(self, sums: tuple[Any, Any]) -> Callable[[Floats], Floats]:
+        """The same, summed over cells, without ever taking the photo's size."""
+        rows, columns = (own @ weights.T for own, weights in zip(sums, self.weights, strict=True))
+        return partial(self._transposed, rows, columns)
+
+    def _transposed(self, rows: Any, columns: Any, slopes: Floats) -> Floats:
+        found = along_both(rows, columns, slopes)
         return found if found.shape[3] == self._channels else found * LUMA
 
 

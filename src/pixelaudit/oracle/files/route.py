@@ -1,6 +1,5 @@
 """The stages from a search's candidate to the model's input: the photo, its file, and resizing."""
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +17,6 @@ from pixelaudit.oracle.files.resizing import Resizing
 
 if TYPE_CHECKING:
     from pixelaudit.attacks import Attack
-
-_MUCH_LARGER = 16
 
 
 class Route(Filter):
@@ -43,21 +40,22 @@ class Route(Filter):
             for span, weights in zip(spans, resizing.weights, strict=True)
         )  # fmt: skip
         self.cells = Cells(photo, (rows, columns))
-        compression = [] if upload.quality is None else [Jpeg(quality=upload.quality)]
-        self._stages = Chain([self.cells, *compression, resizing])
-        # Where resizing blurs far more than compression, the gradient needs only the former.
-        inputs = math.prod(weights.shape[0] for weights in resizing.weights)
-        is_large = photo.shape[0] * photo.shape[1] > _MUCH_LARGER * inputs
-        self._transposed = (Chain([self.cells, resizing]) if is_large else self._stages).backward
+        self._jpeg = None if upload.quality is None else Jpeg(quality=upload.quality)
+        self._stages = Chain([self.cells, *filter(None, [self._jpeg]), resizing])
+        self._scale, self._to_cells = resizing.scale, resizing.backward_to_cells(self.cells.sums)
 
     def __call__(self, images: Pixels) -> Pixels:
         return np.concatenate([self._stages(image[None]) for image in images])
 
     @property
     def backward(self) -> Callable[[Floats], Floats]:
-        transposed = self._transposed
-        assert transposed is not None
-        return lambda slopes: np.concatenate([transposed(one[None]) for one in slopes])
+        return self._transposed
+
+    def _transposed(self, slopes: Floats) -> Floats:
+        """That of the stages, with each taken at the model's size and not at the photo's."""
+        if self._jpeg is not None:
+            slopes = self._jpeg.without_fine_colour(slopes, self._scale)
+        return self._to_cells(slopes)
 
 
 def _only_into(span: slice, weights: Any) -> Any:
