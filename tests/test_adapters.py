@@ -77,9 +77,9 @@ def test_onnx_in_every_layout_type_and_batch(shape, dtype, options, inputs, tmp_
 @pytest.mark.parametrize(
     ("shape", "dtype", "options", "message"),
     [
-        (["n", "c", "h", "w"], TensorProto.FLOAT, {}, "--layout nchw or nhwc"),
+        (["n", "c", "h", "w"], TensorProto.FLOAT, {}, "layout=.nchw"),
         (["n", 3, 4, 5], TensorProto.FLOAT, {"layout": "nhwc"}, "is not nhwc"),
-        (["n", 3, 4, 5], TensorProto.FLOAT, {"size": 9}, "does not fit --size"),
+        (["n", 3, 4, 5], TensorProto.FLOAT, {"size": 9}, "does not fit size="),
         (["n", 2, 6, 5], TensorProto.FLOAT, {}, "1 or 3 channels"),
         (["n", 60], TensorProto.FLOAT, {}, "a flat row"),
         (["n", 4, 5, 3], TensorProto.UINT8, {"mean": 0.5}, "raw uint8"),
@@ -171,7 +171,7 @@ def test_a_keras_model_that_rescales_for_itself_gets_grey_levels(keras):
 @pytest.mark.parametrize("suffix", ["h5", "keras"])
 def test_code_in_a_keras_file_needs_trust(keras, suffix, tmp_path):
     keras_cnn(keras, keras.layers.Lambda(lambda x: x * 2)).save(tmp_path / f"net.{suffix}")
-    with pytest.raises(pa.InputError, match="--trust"):
+    with pytest.raises(pa.InputError, match="trust=True"):
         pa.load_model(tmp_path / f"net.{suffix}")
     assert pa.load_model(tmp_path / f"net.{suffix}", trust=True).framing.size == (24, 20)
 
@@ -186,7 +186,7 @@ def test_an_exported_program_needs_trust_and_then_matches_its_module(batch, tmp_
         net, (torch.rand(1 + is_dynamic, 3, 12, 12),), dynamic_shapes=shapes
     )
     torch.export.save(program, tmp_path / "net.pt2")
-    with pytest.raises(pa.InputError, match="--trust"):
+    with pytest.raises(pa.InputError, match="trust=True"):
         pa.load_model(tmp_path / "net.pt2")
     attacks = ["random:queries=99", "fgsm"]
     result = audit(
@@ -257,7 +257,7 @@ def test_a_processor_that_leaves_the_size_to_the_images(settings, tmp_path):
     with torch.no_grad():
         expected = net(**processor(photos[:1], return_tensors="pt")).logits
     np.testing.assert_allclose(model.classify(PHOTOS[:1]), expected, atol=1e-4)
-    with pytest.raises(pa.InputError, match=r"different sizes.*--size"):
+    with pytest.raises(pa.InputError, match=r"different sizes.*size="):
         audit(model, photos)
 
 

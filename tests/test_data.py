@@ -48,7 +48,7 @@ def test_grey_stacks_and_single_images():
     ("images", "labels", "message"),
     [
         ((IMAGES / 255 - 0.5) * 4, None, "runs from -2 to"),
-        (IMAGES / 100, None, "neither 0..1 nor whole numbers"),
+        (IMAGES / 100, None, "neither 0..1 nor 0..255"),
         (IMAGES * np.nan, None, "nan"),
         (IMAGES.reshape(4, -1), None, "has shape"),
         (IMAGES[:0], None, "no images"),

@@ -94,7 +94,7 @@ ENCODERS = {
 @pytest.mark.parametrize("bits", [8, 10, 12, 14])
 def test_a_small_part_of_16_bits_needs_its_depth(bits, images, encode, tmp_path):
     folder(tmp_path, deepened(images, bits), encode)
-    with pytest.raises(InputError, match=r"small part.*--bits.*--window"):
+    with pytest.raises(InputError, match=r"small part.*bits=.*window="):
         open_data(tmp_path)
     dataset = open_data(tmp_path, bits=bits)
     assert np.array_equal(contents(dataset), images)
@@ -150,7 +150,7 @@ def test_a_tiff_whose_white_is_zero(bits, stated, tmp_path):
     ],
 )
 def test_files_without_a_fixed_range_need_a_window(stored, window, tmp_path):
-    with pytest.raises(InputError, match=r"no fixed range.*--window"):
+    with pytest.raises(InputError, match=r"no fixed range.*window="):
         open_data(folder(tmp_path, stored, tiff))
     assert np.array_equal(contents(open_data(tmp_path, window=window)), GREY)
 
@@ -170,7 +170,7 @@ def test_every_source_takes_the_depth(tmp_path):
     pictures = [Image.open(io.BytesIO(png(image))) for image in deep]
     files = tmp_path / "a.npy", tmp_path / "a.npz", write_parquet(tmp_path / "a.parquet", deep)
     for source in (deep, deep.astype(float), pictures, [(image, 0) for image in deep], *files):
-        with pytest.raises(InputError, match="--bits"):
+        with pytest.raises(InputError, match="bits="):
             open_data(source)
         assert np.array_equal(contents(open_data(source, bits=12)), COLOUR)
         with pytest.raises(InputError, match="10 bits cannot hold"):
@@ -179,7 +179,7 @@ def test_every_source_takes_the_depth(tmp_path):
 
 def test_pairs_take_the_depth(tmp_path):
     for clean in (folder(tmp_path, deepened(GREY)), deepened(GREY)):
-        with pytest.raises(InputError, match="--bits"):
+        with pytest.raises(InputError, match="bits="):
             open_pairs(clean, clean)
         for perturbed in (deepened(255 - GREY), (255 - GREY) / 255):
             pairs = open_pairs(clean, perturbed, bits=12)
@@ -214,7 +214,7 @@ def test_an_unusable_range_is_refused(options, message):
 def test_a_deep_image_that_the_sample_missed_stops_when_it_is_read():
     pictures = [Image.fromarray(image[..., 0]) for image in [GREY[0]] * 20 + [deepened(GREY[0])]]
     dataset = open_data(pictures)
-    with pytest.raises(InputError, match=r"item 20.*--bits"):
+    with pytest.raises(InputError, match=r"item 20.*bits="):
         dataset.read(20)
 
 
@@ -269,13 +269,13 @@ def test_class_folders_yield_only_to_metadata_that_heads_labels(tmp_path):
     [
         ("train.csv", "id,digit\n0,2\n1,0"),
         ("val.txt", "0.png 2\n1.png 0"),
-        ("metadata.jsonl", '{"file_name": "0.png", "label": 2}'),
+        ("train.jsonl", '{"file_name": "0.png", "label": 2}'),
         ("truth.json", '{"0.png": 2}'),
         ("truth.xlsx", "PK"),
     ],
 )
 def test_another_table_of_labels_is_not_passed_over(name, text, tmp_path):
-    with pytest.raises(InputError, match=f"{name}.*--labels"):
+    with pytest.raises(InputError, match=f"{name}.*labels="):
         open_data(write(folder(tmp_path), {name: text}))
 
 

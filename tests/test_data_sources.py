@@ -90,7 +90,7 @@ def test_numbered_files_are_not_mixed_up_with_their_labels(
         ("1.png,0.5", "not a whole number"),
         ('1.png,"1,200"', "from 1200 to 1200"),
         ("1.png,0\n1.png,2\n", "both 0 and 2"),
-        ("file,a,b\n1.png,0,2\n", "columns a, b: say which.*--labels"),
+        ("file,a,b\n1.png,0,2\n", "columns a, b: say which.*labels="),
         ("1.png\ncafé.png\n", "needs a column"),
         ("", "needs a column"),
         ("1.png,1\ncafé.png,3\n", "count from 1"),
@@ -141,7 +141,7 @@ def test_parquet_shards_in_any_order_of_reading(tmp_path):
 
 def test_parquet_labels_are_never_guessed(tmp_path):
     write_parquet(tmp_path / "a.parquet", IMAGES, fine_label=[2, 0, 1], coarse_label=[0, 0, 1])
-    with pytest.raises(pa.InputError, match="--labels"):
+    with pytest.raises(pa.InputError, match="labels="):
         open_data(tmp_path / "a.parquet")
     assert labels_in(tmp_path / "a.parquet", "fine_label") == [2, 0, 1]
     write_parquet(tmp_path / "a.parquet", IMAGES, label=[-1] * 3)
@@ -204,7 +204,7 @@ def test_a_large_dataset_is_read_only_where_it_is_audited():
 def test_an_image_of_another_size_is_never_resized_to_an_arbitrary_one():
     pictures = [Image.new("RGB", (7, 5))] * 9 + [Image.new("RGB", (9, 9))]
     *_, last = audit(constant, pictures, attacks="random:queries=1").outcomes
-    assert (last.status, "--size" in last.reason) == ("error", True)
+    assert (last.status, "size=" in last.reason) == ("error", True)
 
 
 def test_cifar10_is_fetched_checked_and_kept(tmp_path, monkeypatch):

@@ -175,7 +175,7 @@ def endless(handler):
     ("fault", "message"),
     [
         (says(401), "set PIXELAUDIT_TOKEN"),
-        (says(413), "--max-batch"),
+        (says(413), "max_batch="),
         (says(307, Location="/elsewhere"), "HTTP 307"),
         (says(200), "no outputs of the shapes"),
         (endless, "past the limit of 64 MiB"),
@@ -229,7 +229,7 @@ def replying(outputs):
 def test_a_reply_is_read_by_name_and_shape(mock, monkeypatch):
     images = noise(6, 4, 5)
     monkeypatch.setattr(Handler, "do_POST", replying(lambda s: {"y": s, "a": s[:, ::-1]}))
-    with pytest.raises(pa.InputError, match="--output-name"):
+    with pytest.raises(pa.InputError, match="output_name="):
         audit(mock.url, images)
     result = audit(pa.load_model(mock.url, output_name="y"), images, attacks="corners")
     assert facts(result.outcomes) == facts(audit(brightest, images, attacks="corners").outcomes)

@@ -14,23 +14,35 @@ from pixelaudit.data.cifar import batch_files, from_cifar
 from pixelaudit.data.dataset import Dataset
 from pixelaudit.data.depth import Depth, Window
 from pixelaudit.data.folders import from_file, from_folder
+from pixelaudit.data.idx import from_idx, idx_images, is_idx, read_idx
 from pixelaudit.data.items import from_items, is_itemised
-from pixelaudit.data.labels import with_labels
+from pixelaudit.data.labels import counted_from, with_labels
 from pixelaudit.data.listing import notes_on_the_rest
 from pixelaudit.data.parquet import from_parquet
+from pixelaudit.data.refusals import refuse_other_forms
 
 __all__ = ["Dataset", "open_data"]
 
 
 def open_data(
-    source: Any, labels: Any = None, *, bits: int | None = None, window: Window | None = None
+    source: Any,
+    labels: Any = None,
+    *,
+    bits: int | None = None,
+    window: Window | None = None,
+    first_label: int | None = None,
 ) -> Dataset:
     """Open any data source. `labels`, if given, replace those that it holds.
 
-    They are an array, an `.npy` file, a folder's table of labels (`TABLE` or `TABLE:COLUMN`), or
-    the name of a column or key. `bits` or `window` says which values are black and white.
+    They are an array, an `.npy` or idx file, a folder's table of labels (`TABLE` or
+    `TABLE:COLUMN`), or the name of a column or key. `first_label` is the number that means the
+    model's first class. `bits` or `window` says which values are black and white.
     """
-    depth = Depth.stated(bits, window)
+    dataset = _labelled(source, labels, Depth.stated(bits, window))
+    return dataset if first_label is None else counted_from(dataset, first_label)
+
+
+def _labelled(source: Any, labels: Any, depth: Depth) -> Dataset:
     is_named = isinstance(source, str | os.PathLike) and isinstance(
         labels, str | os.PathLike | None
     )
@@ -38,12 +50,13 @@ def open_data(
     try:
         place = None
         if isinstance(labels, str | os.PathLike):
-            if str(labels).lower().endswith(".npy"):
+            file = Path(labels).expanduser()
+            if file.suffix.lower() == ".npy" or is_idx(file):
                 if isinstance(source, str | os.PathLike) and Path(source).expanduser().is_dir():
                     raise InputError(
                         "a folder's files have no order of their own: label them in a CSV"
                     )
-                labels = open_npy(Path(labels).expanduser())
+                labels = read_idx(file) if is_idx(file) else open_npy(file)
             elif isinstance(source, str | os.PathLike) or _holds_dicts(source):
                 place, labels = os.fspath(labels), None
         dataset = _open(source, place, labels, depth)
@@ -85,7 +98,9 @@ def _from_path(path: Path, labels: str | None, depth: Depth, label_count: int | 
         raise InputError(f"{path} does not exist")
     if tables := _parquet_files(path):
         return from_parquet(path, tables, labels, depth).noting(*notes_on_the_rest(path, tables))
-    if path.is_dir() and not batch_files(path):
+    refuse_other_forms(path)
+    idx_file = idx_images(path)
+    if path.is_dir() and not batch_files(path) and not idx_file:
         return from_folder(path, labels, depth)
     if not path.exists():
         from pixelaudit.data.download import fetch_cifar10
@@ -98,6 +113,10 @@ def _from_path(path: Path, labels: str | None, depth: Depth, label_count: int | 
         if path.is_dir():
             used = f"The images are those of {', '.join(batch.name for batch in batches)}."
             dataset = dataset.noting(used, *notes_on_the_rest(path, batches))
+    elif idx_file:
+        dataset = from_idx(idx_file, depth, has_other_labels=label_count is not None)
+        if path.is_dir():
+            dataset = dataset.noting(f"The images are those of {idx_file.name}.")
     elif suffix == ".npy":
         dataset = from_arrays(open_npy(path), depth, str(path), label_count)
     else:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pixelaudit.core.arrays import Pixels
+from pixelaudit.core.arrays import Pixels, to_bytes
 from pixelaudit.core.errors import InputError, as_input_error, one_line
 from pixelaudit.core.files import require_modest_archive
 from pixelaudit.data.dataset import Dataset, Numbers
-from pixelaudit.data.depth import OPTIONS, Depth, Samples
+from pixelaudit.data.depth import OPTIONS, Depth, Samples, spread
 from pixelaudit.data.labels import with_labels
 from pixelaudit.data.wording import some
 
@@ -27,6 +27,8 @@ _KEYS = {
     "arr_0": "arr_1",
 }
 _DUST = 1e-4
+# Bicubic and Lanczos resizing overshoot 0..255 at an edge. Subtracting a mean goes much further.
+_OVERSHOOT = 64
 
 
 def from_arrays(
@@ -39,11 +41,11 @@ def from_arrays(
 
     def read(index: int) -> Pixels:
         image = array[index]
-        return np.array(
-            image if image.dtype == np.uint8 else np.rint(image * scale), np.uint8, order="C"
-        )
+        return np.array(image if image.dtype == np.uint8 else to_bytes(image * scale), order="C")
 
-    return Dataset(source, Numbers(len(array)), read, array.shape[-1])
+    dataset = Dataset(source, Numbers(len(array)), read, array.shape[-1])
+    is_rounded = array.dtype.kind == "f" and scale == 1
+    return dataset.noting("The floats were read as 0..255, and rounded.") if is_rounded else dataset
 
 
 def in_stated_range(array: NDArray[Any], depth: Depth, source: str) -> Dataset:
@@ -121,13 +123,24 @@ def scale_to_bytes(array: NDArray[Any], source: str) -> float:
         np.abs(part - np.rint(part)).max() <= _DUST for part in np.atleast_1d(array)
     ):
         return 1.0
+    if high >= 128 and could_be_resized(array):
+        return 1.0
     if array.dtype.kind in "iu":
         raise InputError(f"{source} runs from {low:g} to {high:g}, beyond 0..255: {OPTIONS}")
     raise InputError(
-        f"{source} runs from {low:.4g} to {high:.4g}, which is neither 0..1 nor whole numbers in "
+        f"{source} runs from {low:.4g} to {high:.4g}, which is plainly neither 0..1 nor "
         "0..255: give the pixels before normalisation, and mean and std with the model; "
         "for measured values, give --bits or --window"
     )
+
+
+def could_be_resized(array: NDArray[Any]) -> bool:
+    """Whether these could be grey levels that were resized as floats."""
+    if array.dtype.kind != "f" or not -_OVERSHOOT <= array.min() <= array.max() <= 255 + _OVERSHOOT:
+        return False
+    # Overshoot is confined to edges, so clipping it changes little.
+    sample = array[spread(len(array), 32)].astype(np.float32)
+    return bool(np.abs(sample - sample.clip(0, 255)).mean() < 2)
 
 
 def open_npy(path: Path) -> NDArray[Any]:

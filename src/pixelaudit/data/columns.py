@@ -69,6 +69,11 @@ def is_never_labels(heading: str) -> bool:
     return bool(_NEVER.fullmatch(_words(heading)))
 
 
+def is_aside(heading: str) -> bool:
+    """Whether it is plainly about something else than classes, such as a fold or a patient."""
+    return is_never_labels(heading) or bool(_ASIDE.search(_words(heading)))
+
+
 def _words(heading: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", heading))).lower()
 

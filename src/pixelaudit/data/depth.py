@@ -27,6 +27,7 @@ class Samples:
     white: int | None = None  # if the file states a depth below that of its container
     is_white_zero: bool = False
     opacity: Floats | None = None  # (H, W, 1), in 0..1
+    shown: Pixels | None = None  # through the file's own window, if it has one
 
     @property
     def is_deep(self) -> bool:
@@ -88,11 +89,14 @@ class Depth:
         found = filter(None, map(deep_samples, places))
         if self.range is not None:
             return self, [self._checked_note(source, found)]
-        extents = list(map(_extent, found))
+        measured = [None if one.shown is not None else _extent(one) for one in found]
+        extents = list(filter(None, measured))
         notes = [
             f"Files that state a white of {white:,} were scaled from 0..{white:,} to 8 bits."
             for white in sorted({extent.white for extent in extents if extent.white})
         ]
+        if None in measured:
+            notes.append("DICOM files that state a window were read through it.")
         if not (unstated := [extent for extent in extents if not extent.white]):
             return self, notes
         _require_16_bits(source, unstated)
@@ -100,6 +104,8 @@ class Depth:
         return replace(self, fills_16_bits=any(extent.high for extent in unstated)), notes
 
     def pixels(self, samples: Samples, name: str) -> Pixels:
+        if samples.shown is not None and self.range is None:
+            return samples.shown
         if not samples.is_deep and not self._suits_8_bits:
             return samples.values
         low, high = self._range_of(samples, name)

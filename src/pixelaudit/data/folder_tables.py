@@ -5,16 +5,18 @@ from pathlib import Path, PurePosixPath
 
 from pixelaudit.core.errors import InputError
 from pixelaudit.data.columns import is_never_labels, means_labels
+from pixelaudit.data.json_table import JSON_SUFFIXES
 from pixelaudit.data.label_table import (
-    NOT_DELIMITED,
+    SPREADSHEETS,
     LabelTable,
     NoLabelsError,
     read_label_table,
 )
 from pixelaudit.data.listing import Listing
 
-_LABELS, _METADATA = ("labels.csv", "labels.tsv"), ("metadata.csv", "metadata.tsv")
-_TABLE_SUFFIXES = (".csv", ".tsv", *NOT_DELIMITED, ".txt")
+_LABELS = ("labels.csv", "labels.tsv")
+_METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl")
+_TABLE_SUFFIXES = (".csv", ".tsv", *JSON_SUFFIXES, *SPREADSHEETS, ".txt")
 _MOST_TABLES, _CHARACTERS_READ = 20, 2**20
 
 
@@ -53,7 +55,7 @@ def require_no_unused_table(root: Path, listing: Listing) -> None:
     ]
     for path in tables[:_MOST_TABLES]:
         if _would_label(path, listing.images):
-            step = "save it as CSV, and give" if path.suffix.lower() in NOT_DELIMITED else "give"
+            step = "save it as CSV, and give" if path.suffix.lower() in SPREADSHEETS else "give"
             raise InputError(
                 f"{path} may hold the images' labels: {step} it with --labels, "
                 "or move it out of the folder"
@@ -83,18 +85,18 @@ def _start_of(path: Path) -> str:
 
 
 def _heads_labels(path: Path) -> bool:
-    return any(map(means_labels, re.split(r"[,;\t|]", _start_of(path).partition("\n")[0])))
+    return any(map(means_labels, re.split(r"[,;:\t|]", _start_of(path).partition("\n")[0])))
 
 
 def _would_label(path: Path, images: list[str]) -> bool:
     suffix = path.suffix.lower()
-    if suffix in (".json", ".jsonl"):
+    if suffix in JSON_SUFFIXES:
         text = _start_of(path)
         names = {PurePosixPath(image).name for image in images}
         mentioned = {PurePosixPath(word).name for word in re.findall(r'"([^"]*)"', text)}
         keys = re.findall(r'"([^"]*)"\s*:', text)
         return bool(names & mentioned) and not (keys and all(map(is_never_labels, keys)))
-    if suffix in NOT_DELIMITED:
+    if suffix in SPREADSHEETS:
         return True
     try:
         read_label_table(path, images, may_lack_labels=True)

@@ -10,8 +10,8 @@ import numpy as np
 from pixelaudit.core.errors import InputError, UnreadableError
 from pixelaudit.data.dataset import Dataset
 from pixelaudit.data.depth import Depth
-from pixelaudit.data.files import deep_samples, read_image, upright_size
 from pixelaudit.data.folder_tables import find_table, require_no_unused_table
+from pixelaudit.data.formats import deep_samples, read_image, upright_size
 from pixelaudit.data.label_table import LabelTable
 from pixelaudit.data.labels import with_labels
 from pixelaudit.data.listing import list_images, subfolders
@@ -71,10 +71,22 @@ def _from_table(root: Path, files: Sequence[str], table: LabelTable, depth: Dept
             f"{len(unlisted):,} of the folder's images are not in {printable(table.path.name)}, "
             f"and were left out: {some(unlisted)}."
         )
+    if table.absent:
+        notes.append(
+            f"{len(table.absent):,} of the table's rows name images that are not in the folder, "
+            f"and were left out: {some(table.absent)}."
+        )
     folders = sorted({file.partition("/")[0] for file in listed})
     if len(splits := list(filter(_SPLIT.fullmatch, folders))) > 1:
         notes.append(f"The table lists images of several splits, taken together: {some(splits)}.")
     dataset = of_files(root, listed, depth).noting(*notes)
+    if table.class_names:
+        return replace(
+            dataset,
+            labels=np.array(values),
+            label_names=table.class_names,
+            labels_are_indices=False,
+        )
     return with_labels(dataset, values if is_numeric else list(map(str, values)))
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from pixelaudit.core.arrays import Pixels, to_bytes
 from pixelaudit.core.errors import InputError, UnreadableError, one_line
-from pixelaudit.data.arrays import as_batch, plain_numbers, scale_to_bytes
+from pixelaudit.data.arrays import as_batch, could_be_resized, plain_numbers, scale_to_bytes
 from pixelaudit.data.columns import label_column
 from pixelaudit.data.dataset import Dataset, Numbers
 from pixelaudit.data.depth import Depth, Samples, spread
@@ -74,13 +74,15 @@ def from_items(items: Any, depth: Depth, key: str | None, has_other_labels: bool
     depth, notes = depth.settled(source, len(items), deep_samples, glance=first)
     # One dark image could not tell 0..1 from 0..255.
     arrays = [samples.values for samples, is_array, _ in first.values() if has_own_scale(is_array)]
-    scale = min((scale_to_bytes(array, source) for array in arrays), default=None)
+    scale = scale_to_bytes(np.concatenate(arrays, None)[None], source) if arrays else None
 
     def read(index: int) -> Pixels:
         (samples, is_array, _), name = fetch(index), f"item {index} of {source}"
         if not has_own_scale(is_array):
             return np.array(depth.pixels(samples, name), order="C")
-        image, own = samples.values, scale_to_bytes(samples.values, name)
+        image = samples.values
+        is_levels = scale == 1 and image.max() > 1.001 and could_be_resized(image)
+        own = 1 if is_levels else scale_to_bytes(image, name)
         if scale is not None and own < scale:
             raise InputError(f"{name} is on 0..255, and the first are on 0..1")
         if scale is not None and own > scale and (image % 1).any():

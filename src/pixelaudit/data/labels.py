@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,35 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
         raise InputError("labels must be whole numbers or class names")
     indices = array.astype(np.int64)
     return replace(dataset, labels=indices, label_names=None, labels_are_indices=True)
+
+
+def counted_from(dataset: Dataset, first: int) -> Dataset:
+    """For labels that are numbers, of which `first` means the model's first class."""
+    if not isinstance(first, Integral):
+        raise InputError(f"--first-label must be a whole number, not {first!r}")
+    names, read = dataset.label_names, dataset.read_label
+    are_numbers = names is None or all(name.isdecimal() for name in names)
+    if not dataset.has_labels or dataset.has_model_indices or not are_numbers:
+        raise InputError(f"--first-label is for labels that are numbers, unlike {dataset.source}'s")
+
+    def shifted(labels: Any) -> Ints:
+        numbers = np.asarray(labels)
+        if numbers.dtype.kind not in "biuf":
+            raise InputError(f"--first-label is for labels that are numbers, unlike {labels!r}")
+        numbers = numbers if names is None else np.array(list(map(int, names)))[numbers]
+        if numbers.min() < first:
+            raise InputError(f"a label is {numbers.min()}, which is below --first-label {first}")
+        return numbers - np.int64(first)
+
+    return replace(
+        dataset,
+        labels=None if dataset.labels is None else shifted(dataset.labels),
+        read_label=None if read is None else lambda index: shifted(read(index)),
+        label_names=None,
+        labels_are_indices=True,
+        has_model_indices=True,
+        paths={**dataset.paths, "first_label": str(first)},
+    ).noting(f"The label {first} was taken as the model's first class.")
 
 
 def match_labels(dataset: Dataset, classes: Classes) -> tuple[LabelOf | None, Classes, list[str]]:
@@ -139,8 +169,9 @@ def _match_all(dataset: Dataset, labels: Ints, classes: Classes) -> tuple[Ints, 
     elif len(names) == classes.count:
         classes = Classes(classes.count, tuple(names))
         if not dataset.labels_are_indices:
+            order = "sorted order" if list(names) == sorted(names) else "their own order"
             notes.append(
-                f"The model has no class names, so the data's were taken in sorted order: "
+                f"The model has no class names, so the data's were taken in {order}: "
                 f"{some(list(map(repr, names)))}."
             )
     elif not dataset.labels_are_indices:
@@ -150,7 +181,8 @@ def _match_all(dataset: Dataset, labels: Ints, classes: Classes) -> tuple[Ints, 
         )
     low, high = int(labels.min()), int(labels.max())
     if low < 0 or high >= classes.count:
-        hint = "; do they count from 1?" if low > 0 and high == classes.count else ""
+        is_one_based = low > 0 and high == classes.count
+        hint = "; if they count from 1, say --first-label 1" if is_one_based else ""
         raise InputError(
             f"the labels run from {low} to {high}, "
             f"but the model's classes run from 0 to {classes.count - 1}{hint}"

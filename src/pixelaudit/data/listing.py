@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pixelaudit.core.errors import InputError
 from pixelaudit.data.files import SUFFIXES
+from pixelaudit.data.formats import is_unmarked_dicom
 from pixelaudit.data.wording import left_out_notes, some
 
 _JUNK = re.compile(
@@ -28,7 +29,8 @@ class Listing:
 def list_files(root: Path) -> Listing:
     images, others = [], []
     for file in _walk(root, "", set()):
-        is_image, is_hidden = file.lower().endswith(SUFFIXES), "/." in f"/{file}"
+        is_image = file.lower().endswith(SUFFIXES) or is_unmarked_dicom(root / file)
+        is_hidden = "/." in f"/{file}"
         if is_image and not is_hidden:
             images.append(file)
         elif is_image or not is_hidden:

@@ -1,6 +1,5 @@
 """Tries a model on a few images, and learns how it must be asked and what it returns."""
 
-import re
 import time
 from dataclasses import replace
 
@@ -14,6 +13,8 @@ from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.logits import TOLERANCE, UNDERFLOW_DEPTH, disagreement
 from pixelaudit.core.resize import frame
 from pixelaudit.models.answers import are_plainly_answers, choose_answers, classes_of, one_hot
+from pixelaudit.models.class_lists import without_background
+from pixelaudit.models.diagnosis import require_classifier, why_it_fails
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import choose_output, scores_in
 from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about, logits_of
@@ -38,11 +39,7 @@ def calibrate(
         try:
             return _calibrated(model, framed, likely_classes)
         except ModelError as error:
-            about_size = re.search("size|shapes|dimension|bounds|height|width", str(error))
-            hint = "; is that its size?" if about_size else ""
-            kind = "grey" if channels == 1 else "colour"
-            size = "x".join(map(str, framed.shape[:2]))
-            failures.append(f"{model.name} fails on {size} {kind} images{hint} ({error})")
+            failures.append(why_it_fails(model, framed, error))
         except InputError as error:
             raise InputError(f"{model.name} cannot be audited: {error}") from error
     raise InputError(failures[0])
@@ -55,11 +52,19 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
     if image.size > _LARGE_IMAGE:  # five at once could take more memory than the audit itself
         model = replace(model, backoff=Backoff(2))
     started = time.perf_counter()
-    model, together = _with_output_chosen(replace(model, asks_alone=False), probes, likely_classes)
+    model = replace(model, asks_alone=False)
+    try:
+        model, together = _with_output_chosen(model, probes, likely_classes)
+    except ModelError:
+        if model.provenance.is_served or not _takes_one_image(model, probes[:1], likely_classes):
+            raise
+        model, together = _with_output_chosen(_one_at_a_time(model), probes, likely_classes)
     seconds = (time.perf_counter() - started) / len(probes)
     if np.isnan(together[0]).any():
         raise InputError("it returns NaN for the first image: check its weights")
     count = max(2, together.shape[1])
+    if model.classes is not None and model.classes.count == count + 1:
+        model = replace(model, classes=without_background(model.classes))
     if model.classes is not None and model.classes.count != count:
         given = "names were given" if model.classes.names else "were given"
         raise InputError(f"it has {count} classes, but {model.classes.count} {given}")
@@ -103,10 +108,27 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
     return model
 
 
+def _takes_one_image(model: Model, image: Pixels, likely_classes: Classes | None) -> bool:
+    """A call such as `view(1, -1)` makes a model fail on any larger batch."""
+    try:
+        _with_output_chosen(model, image, likely_classes)
+    except ModelError:
+        return False
+    return True
+
+
+def _one_at_a_time(model: Model) -> Model:
+    if hasattr(model.backend, "one_at_a_time"):
+        return replace(model, backend=model.backend.one_at_a_time())
+    return replace(model, backoff=Backoff(1))
+
+
 def _with_output_chosen(
     model: Model, probes: Pixels, likely_classes: Classes | None
 ) -> tuple[Model, Floats]:
     outputs, count, name = model.outputs(probes), len(probes), model.output_name
+    if name is None:
+        require_classifier(outputs, count)
     if name is None and model.output == "labels":
         name = choose_answers(outputs, count)
     elif name is None:

@@ -1,106 +1,133 @@
-"""Calls to a model server: bounded in time, size, rate and retries, with the token kept secret."""
+"""The Open Inference Protocol over HTTP: in JSON, or with the binary tensor extension."""
 
-import base64
-import os
-import re
-import threading
 import time
 import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 from typing import Any
+from urllib.parse import SplitResult
 
 import httpx
+import numpy as np
 import orjson
-import tenacity
+from numpy.typing import NDArray
 
-from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.core.errors import ModelError, one_line
+from pixelaudit.models.outputs import Outputs
 from pixelaudit.models.request import Wanted
+from pixelaudit.models.server_client import (
+    MAX_REPLY_BYTES,
+    TOKEN_VARIABLE,
+    Client,
+    Description,
+    PassingError,
+    RefusedError,
+    Tensor,
+)
 
-TOKEN_VARIABLE = "PIXELAUDIT_TOKEN"
-MAX_REPLY_BYTES = 64 * 2**20
-_BACK_OFF, _LONGEST_ASKED_WAIT = tenacity.wait_exponential(multiplier=0.25, max=8), 60
-_PIECE = 4  # a word that shares this many letters in a row with a secret is hidden
-_PASSING = (408, 429, 502, 503, 504)
-# A server that is starting again says that it has no such model, or that it is not ready.
-_WHILE_RESTARTING = (400, 404, 500)
-
-
-class _PassingError(Exception):
-    def __init__(self, message: str, wait: float = 0) -> None:
-        super().__init__(message)
-        self.wait = wait
-
-
-def _wait(state: tenacity.RetryCallState) -> float:
-    """The back-off, or longer if the server asked for that."""
-    error = state.outcome.exception() if state.outcome else None
-    return max(_BACK_OFF(state), error.wait if isinstance(error, _PassingError) else 0)
+_JSON_LENGTH = "Inference-Header-Content-Length"
+_PASSING, _WHILE_RESTARTING = (408, 429, 502, 503, 504), (400, 404, 500)
+_HINTS = {
+    401: f"; set {TOKEN_VARIABLE}",
+    403: f"; check {TOKEN_VARIABLE}",
+    413: "; lower --max-batch",
+}
 
 
-class Client:
-    def __init__(self, url: httpx.URL, wanted: Wanted) -> None:
-        self._wanted, self._token = wanted, os.environ.get(TOKEN_VARIABLE, "").strip()
-        is_local = url.host in ("localhost", "127.0.0.1", "::1")
-        # Some gateways take their key as a part of the path.
-        self._secrets = [self._token, *url.path.rpartition("/v2/models/")[0].split("/")]
-        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-        if self._token:
-            if not re.fullmatch("[!-~]+", self._token):
-                raise InputError(f"{TOKEN_VARIABLE} must be the token alone, without spaces")
-            if url.scheme != "https" and not (is_local or wanted.trust):
-                raise InputError(
-                    f"{TOKEN_VARIABLE} would reach {url.host} unencrypted: use https, or --trust"
-                )
-            headers["Authorization"] = f"Bearer {self._token}"
-        self._http = httpx.Client(headers=headers, timeout=wanted.timeout, trust_env=not is_local)
-        weakref.finalize(self, self._http.close)
-        self._lock, self._next_start = threading.Lock(), 0.0
-        self._has_answered = False
-
-    def ask(self, url: str, body: Any = None) -> Any:
-        """GET, or POST `body`. Raises `ModelError`."""
-        content = None if body is None else orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
-        # A server that has never answered is more likely a wrong address than a restart.
-        tries = 1 + (self._wanted.retries if self._has_answered else min(self._wanted.retries, 2))
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_PassingError),
-            stop=tenacity.stop_after_attempt(tries),
-            wait=_wait,
-            reraise=True,
+class HttpClient(Client):
+    def __init__(self, url: SplitResult, wanted: Wanted) -> None:
+        super().__init__(url, wanted)
+        self._url = url.geturl()
+        self._http = httpx.Client(
+            headers={**self._headers, "Accept-Encoding": "identity"},
+            timeout=wanted.timeout,
+            trust_env=not self._is_local,
         )
-        try:
-            reply = retrying(self._once, url, content)
-        except _PassingError as error:
-            raise ModelError(f"{error}, in {tries} tries") from None
-        self._has_answered |= body is not None
-        return reply
+        weakref.finalize(self, self._http.close)
+        self._takes_binary: bool | None = False  # None until a request shows it
 
-    def _once(self, url: str, content: bytes | None) -> Any:
-        self._wait_for_turn()
+    def describe(self) -> Description:
+        inputs = self._ask(self._url)[0].get("inputs") or []
+        server = self._if_served(f"{self._url.rpartition('/v2/models/')[0]}/v2")
+        config = self._if_served(f"{self._url}/config")  # Triton's alone
+        needs_binary = any(declared["datatype"] == "FP16" for declared in inputs)
+        if "binary_tensor_data" in (server.get("extensions") or ()) or "max_batch_size" in config:
+            self._takes_binary, self.max_bytes = True, None
+        # KServe has had the extension since 0.14, and does not list it.
+        elif server.get("name") == "kserve" or (needs_binary and server.get("name") != "mlserver"):
+            self._takes_binary = None
+        return Description(inputs, int(config.get("max_batch_size", 0)))
+
+    def _if_served(self, url: str) -> dict[str, Any]:
+        """A gateway may pass on only the model's own addresses."""
+        with suppress(ModelError):
+            if isinstance(reply := self._ask(url)[0], dict):
+                return reply
+        return {}
+
+    def infer(self, tensor: Tensor, output_names: Sequence[str]) -> Outputs:
+        if self._takes_binary is not None:
+            return self._infer(tensor, output_names, self._takes_binary)
         try:
-            with self._http.stream("POST" if content else "GET", url, content=content) as response:
+            outputs, self._takes_binary = self._infer(tensor, output_names, True), True
+        except RefusedError as refusal:
+            try:
+                outputs, self._takes_binary = self._infer(tensor, output_names, False), False
+            except RefusedError:
+                raise refusal from None
+        return outputs
+
+    def _infer(self, tensor: Tensor, output_names: Sequence[str], is_binary: bool) -> Outputs:
+        name, datatype, values = tensor
+        entry: dict[str, Any] = {"name": name, "shape": values.shape, "datatype": datatype}
+        request: dict[str, Any] = {"inputs": [entry]}
+        if output_names:
+            request["outputs"] = [{"name": name} for name in output_names]
+        if is_binary:
+            entry["parameters"] = {"binary_data_size": values.nbytes}
+            request["parameters"] = {"binary_data_output": True}
+            start = orjson.dumps(request)
+            body = start + values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
+            headers = {"Content-Type": "application/octet-stream", _JSON_LENGTH: str(len(start))}
+        else:
+            entry["data"] = (values.astype(np.float32) if datatype == "FP16" else values).ravel()
+            body = orjson.dumps(request, option=orjson.OPT_SERIALIZE_NUMPY)
+            headers = {"Content-Type": "application/json"}
+        return _outputs(*self._ask(f"{self._url}/infer", body, headers))
+
+    def _ask(
+        self, url: str, body: bytes | None = None, headers: dict[str, str] | None = None
+    ) -> tuple[Any, bytes]:
+        """GET, or POST `body`. Gives the reply's JSON, and the binary data after it."""
+        return self._retried(lambda: self._once(url, body, headers))
+
+    def _once(
+        self, url: str, body: bytes | None, headers: dict[str, str] | None
+    ) -> tuple[Any, bytes]:
+        method = "POST" if body else "GET"
+        try:
+            with self._http.stream(method, url, content=body, headers=headers) as response:
                 reply = self._read(response)
+        except httpx.InvalidURL:
+            raise ModelError("its URL is malformed") from None
         except httpx.HTTPError as error:
-            raise _PassingError(f"no answer ({self._said(one_line(error, 10**6))})") from None
+            raise PassingError(f"no answer ({self._said(one_line(error, 10**6))})") from None
         if (status := response.status_code) == 200:
             try:
-                return orjson.loads(reply)
-            except orjson.JSONDecodeError:
+                end = int(response.headers.get(_JSON_LENGTH, len(reply)))
+                return orjson.loads(reply[:end]), bytes(reply[end:])
+            except ValueError:
                 raise ModelError(f"its reply is not JSON: {self._said(reply)}") from None
         # A refusal is where servers repeat the token, in ways that cannot all be foreseen.
-        problem = (
-            f"HTTP {status}" if status in (401, 403) else f"HTTP {status}: {self._said(reply)}"
-        )
-        if status in _PASSING or (self._has_answered and status in _WHILE_RESTARTING):
-            asked = response.headers.get("Retry-After", "")
-            raise _PassingError(
-                problem, min(int(asked), _LONGEST_ASKED_WAIT) if asked.isdecimal() else 0
-            )
-        hints = {
-            401: f"; set {TOKEN_VARIABLE}",
-            403: f"; check {TOKEN_VARIABLE}",
-            413: "; lower --max-batch",
-        }
-        raise ModelError(problem + hints.get(status, ""))
+        said = "" if status in (401, 403) else f": {self._said(reply)}"
+        problem = f"HTTP {status}{said}{_HINTS.get(status, '')}"
+        if status in _PASSING:
+            raise PassingError(problem, _seconds_in(response.headers.get("Retry-After", "")))
+        if status in _WHILE_RESTARTING:
+            raise self._refusal(problem)
+        raise RefusedError(problem) if status in (415, 422) else ModelError(problem)
 
     def _read(self, response: httpx.Response) -> bytearray:
         """Raw bytes: nothing is expanded, and a reply that drips in has its time limit too."""
@@ -110,33 +137,60 @@ class Client:
             if len(reply) > MAX_REPLY_BYTES:
                 raise ModelError(f"its reply is past the limit of {MAX_REPLY_BYTES >> 20} MiB")
             if time.monotonic() > deadline:
-                raise _PassingError("its reply was too slow")
+                raise PassingError("its reply was too slow")
         return reply
 
-    def _wait_for_turn(self) -> None:
-        if self._wanted.rate_limit:
-            with self._lock:
-                time.sleep(max(self._next_start - time.monotonic(), 0))
-                self._next_start = time.monotonic() + 1 / self._wanted.rate_limit
 
-    def _said(self, text: str | bytearray) -> str:
-        """Servers echo requests in their errors: whole, cut short or encoded."""
-        text = text if isinstance(text, str) else text[:8192].decode(errors="replace")
-        secrets = [secret for secret in self._secrets if secret]
-        forms = [form for secret in secrets for form in _spellings(secret)]
-        pieces = {f[i : i + _PIECE] for f in forms for i in range(max(len(f) - _PIECE, 0) + 1)}
-
-        def hidden(word: re.Match[str]) -> str:
-            plain = word[0].lower()
-            is_part = len(plain) >= 3 and any(plain in secret.lower() for secret in secrets)
-            is_masked = bool(secrets) and re.search(r"\w(\*|\.{2,}|…)|(\*|\.{2,}|…)\w", plain)
-            is_secret = is_part or is_masked or any(piece in plain for piece in pieces)
-            return "***" if is_secret else word[0]
-
-        return " ".join(re.sub(r"""[^\s"'{}()\[\],:]+""", hidden, text).split())[:160]
+def _seconds_in(retry_after: str) -> float:
+    if retry_after.isdecimal():
+        return int(retry_after)
+    try:
+        date = parsedate_to_datetime(retry_after)
+    except (ValueError, OverflowError):
+        return 0
+    return (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds()
 
 
-def _spellings(secret: str) -> list[str]:
-    """In lower case. Base64 spells a text in three ways, by where it starts."""
-    shifted = (base64.b64encode(bytes(shift) + secret.encode()).decode() for shift in range(3))
-    return [text.lower() for text in (secret, *(text[4:] for text in shifted)) if text]
+def _outputs(reply: Any, binary: bytes) -> Outputs:
+    """Each output, by its name and in the shape that the reply declares."""
+    try:
+        outputs, start = {}, 0
+        for output in reply["outputs"]:
+            datatype = output["datatype"]
+            size = (output.get("parameters") or {}).get("binary_data_size")
+            data = output["data"] if size is None else binary[start : start + size]
+            start += size or 0
+            if datatype == "BYTES":  # class names, whose declared shape may count their bytes
+                outputs[str(output["name"])] = np.array(
+                    data if size is None else _texts(data), object
+                )
+            elif datatype.startswith(("FP", "BF", "INT", "UINT", "BOOL")):
+                values = _numbers(data, datatype)
+                outputs[str(output["name"])] = values.reshape(output.get("shape", values.shape))
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
+        raise ModelError("its reply holds no outputs of the shapes that it declares") from None
+    return outputs
+
+
+def _numbers(data: Any, datatype: str) -> NDArray[Any]:
+    if datatype == "BF16":  # the upper half of a float32
+        is_binary = isinstance(data, bytes)
+        return (
+            (np.frombuffer(data, "<u2").astype("u4") << 16).view("f")
+            if is_binary
+            else np.array(data, "f")
+        )
+    dtype = np.dtype(datatype.lower().replace("fp", "float"))
+    if isinstance(data, bytes):
+        return np.frombuffer(data, dtype.newbyteorder("<"))
+    return np.array(data, dtype)
+
+
+def _texts(data: bytes) -> list[bytes]:
+    """Each comes after its length, in four bytes."""
+    texts, start = [], 0
+    while start < len(data):
+        end = start + 4 + int.from_bytes(data[start : start + 4], "little")
+        texts.append(data[start + 4 : end])
+        start = end
+    return texts

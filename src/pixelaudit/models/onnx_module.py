@@ -30,7 +30,7 @@ _ROUNDINGS = {"QuantizeLinear", "DynamicQuantizeLinear", "Round", "Floor", "Ceil
 
 
 def converted(backend: RuntimeBackend, output: str, probes: Pixels) -> TorchBackend:
-    """It gives the scores in `output`, or those before it if that is an argmax.
+    """It gives the scores in `output`, or those before it if that is an argmax or a ZipMap.
 
     Any error says why the model cannot be converted.
     """
@@ -72,6 +72,8 @@ def converted(backend: RuntimeBackend, output: str, probes: Pixels) -> TorchBack
 def _before_argmax(graph: onnx.GraphProto, output: str) -> str:
     makers = {name: node for node in graph.node for name in node.output}
     last = makers[output]
+    if last.op_type == "ZipMap":
+        return str(last.input[0])
     while last.op_type in _KEEPS_ANSWER and last.input[0] in makers:
         last = makers[last.input[0]]
     return last.input[0] if last.op_type == "ArgMax" else output

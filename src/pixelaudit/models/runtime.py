@@ -19,6 +19,10 @@ from pixelaudit.models.provenance import Provenance
 from pixelaudit.models.signature import Signature
 
 
+class ServerDownError(ModelError):
+    """A request went unanswered through all of its retries."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     run: Callable[[NDArray[Any]], Outputs]
@@ -27,6 +31,7 @@ class Runtime:
     workers: int = 1  # calls at once
     max_batch: int | None = None
     files: tuple[Path, ...] = ()  # that hold its weights
+    max_bytes: int | None = None  # of a call's input, unless one image is more
 
 
 class RuntimeBackend:
@@ -39,6 +44,10 @@ class RuntimeBackend:
     def __reduce__(self) -> tuple[Any, ...]:
         return RuntimeBackend, (self.runtime, self.preprocessing)
 
+    def one_at_a_time(self) -> "RuntimeBackend":
+        signature = replace(self.runtime.signature, batch=1)
+        return RuntimeBackend(replace(self.runtime, signature=signature), self.preprocessing)
+
     def weights_digest(self) -> str | None:
         digests = []
         for file in self.runtime.files:
@@ -49,6 +58,8 @@ class RuntimeBackend:
     def __call__(self, images: Pixels) -> Outputs:
         runtime = self.runtime
         size = runtime.signature.batch or runtime.max_batch or len(images)
+        if runtime.max_bytes and not runtime.signature.batch:
+            size = min(size, max(runtime.max_bytes // (images[0].size * runtime.dtype.itemsize), 1))
         calls = -(-len(images) // size)
         share = size * -(-calls // runtime.workers)
         if share >= len(images):

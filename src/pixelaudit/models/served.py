@@ -1,16 +1,18 @@
-"""A URL that speaks the Open Inference Protocol (KServe v2), as Triton and MLServer do."""
+"""A URL that speaks the Open Inference Protocol, as Triton, KServe and MLServer do."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, urlsplit
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pixelaudit.core.errors import InputError, ModelError, require_extra
-from pixelaudit.models.outputs import Outputs
 from pixelaudit.models.request import Loaded, Wanted
 from pixelaudit.models.runtime import Runtime
 from pixelaudit.models.signature import read_signature
+
+if TYPE_CHECKING:
+    from pixelaudit.models.server_client import Client
 
 _DTYPES = {
     "FP16": "float16", "FP32": "float32", "FP64": "float64",
@@ -18,16 +20,16 @@ _DTYPES = {
 }  # fmt: skip
 _UNDECLARED = {"name": "input", "datatype": "FP32", "shape": [-1] * 4}
 _FORM = "http://HOST:PORT/v2/models/NAME"
-
-
 _ADDRESS = re.compile("/v2/models/([^/]+)(/versions/[^/]+)?$")
 
 
 def load(text: str, wanted: Wanted) -> Loaded:
-    require_extra("served", "httpx", "orjson", "tenacity")
-    import httpx
-
-    from pixelaudit.models.http_client import TOKEN_VARIABLE, Client
+    if text.startswith("grpc"):
+        require_extra("grpc", "tritonclient", "grpc", "tenacity")
+    else:
+        require_extra("served", "httpx", "orjson", "tenacity")
+    from pixelaudit.models.served_calls import ServedCalls
+    from pixelaudit.models.server_client import TOKEN_VARIABLE
 
     # The address is stored with the run, so it is not even repeated if it may hold a secret.
     if re.search("[@?#]", text):
@@ -38,13 +40,14 @@ def load(text: str, wanted: Wanted) -> Loaded:
     # The rest of the address may hold a key, so the model goes by its own name from here on.
     name = match[1]
     try:
-        client = Client(httpx.URL(base), wanted)
-        [declared] = client.ask(base).get("inputs") or [_UNDECLARED]
-        key, datatype, shape = declared["name"], declared["datatype"], list(declared["shape"])
-    except InputError:
-        raise
-    except httpx.InvalidURL:
+        url = urlsplit(base)
+    except ValueError:
         raise InputError(f"the URL of {name} is malformed: give {_FORM}") from None
+    client = _client_for(url, wanted)
+    try:
+        inputs, most = client.describe()
+        [declared] = inputs or [_UNDECLARED]
+        key, datatype, shape = declared["name"], declared["datatype"], list(declared["shape"])
     except ModelError as error:
         raise InputError(f"cannot use the served model {name}: {error}") from None
     except (ValueError, TypeError, KeyError, AttributeError):
@@ -52,29 +55,23 @@ def load(text: str, wanted: Wanted) -> Loaded:
     if datatype not in _DTYPES:
         raise InputError(f"{name} must take its images as one of {', '.join(_DTYPES)}")
 
-    def infer(values: NDArray[Any]) -> Outputs:
-        data = values.ravel().astype(np.float32) if datatype == "FP16" else values.ravel()
-        tensor = {"name": key, "shape": values.shape, "datatype": datatype, "data": data}
-        return _outputs(client.ask(f"{base}/infer", {"inputs": [tensor]}))
-
     signature = read_signature(name, shape, wanted)
-    # With two requests under way, one is being written while the server works on the other.
-    runtime = Runtime(infer, signature, np.dtype(_DTYPES[datatype]), 2, wanted.max_batch)
+    runtime = Runtime(
+        ServedCalls(client, key, datatype, wanted, is_declared=bool(inputs)),
+        signature,
+        np.dtype(_DTYPES[datatype]),
+        workers=2,  # one request is being written while the server works on the other
+        max_batch=min(wanted.max_batch, most) if most > 0 else wanted.max_batch,
+        max_bytes=client.max_bytes,
+    )
     return Loaded(runtime, signature.framing, name=name, origin=_FORM.replace("NAME", name))
 
 
-def _outputs(reply: Any) -> Outputs:
-    """Each output, by its name and in the shape that the reply declares."""
-    try:
-        outputs = {}
-        for output in reply["outputs"]:
-            datatype = output["datatype"]
-            if datatype == "BYTES":  # class names, whose declared shape may count their bytes
-                outputs[str(output["name"])] = np.array(output["data"], object)
-            elif datatype.startswith(("FP", "INT", "UINT", "BOOL")):
-                dtype = {"FP16": "float32", "FP32": "float32", "FP64": "float64"}.get(datatype)
-                values = np.array(output["data"], dtype or datatype.lower())
-                outputs[str(output["name"])] = values.reshape(output.get("shape", values.shape))
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
-        raise ModelError("its reply holds no outputs of the shapes that it declares") from None
-    return outputs
+def _client_for(url: SplitResult, wanted: Wanted) -> "Client":
+    if url.scheme.startswith("grpc"):
+        from pixelaudit.models.grpc_client import GrpcClient
+
+        return GrpcClient(url, wanted)
+    from pixelaudit.models.http_client import HttpClient
+
+    return HttpClient(url, wanted)

@@ -30,6 +30,7 @@ class TorchBackend:
         self.module, self._is_nhwc = module, channels_last
         self._output_name: str | None = None
         self._copies_alone: int | None = None
+        self._takes_one_image = False
         # An empty tensor with the dtype and device that the module computes in.
         self.like = next(
             (t for t in _tensors(module) if t.is_floating_point()), torch.empty(0)
@@ -54,6 +55,12 @@ class TorchBackend:
         chosen._output_name, chosen._copies_alone = output_name, copies_alone
         return chosen
 
+    def one_at_a_time(self) -> "TorchBackend":
+        """For a module that has a batch of one written into it."""
+        single = copy.copy(self)
+        single._takes_one_image = True
+        return single
+
     @property
     def precision(self) -> str:
         return str(self.like.dtype).removeprefix("torch.")
@@ -64,7 +71,7 @@ class TorchBackend:
 
     def weights_digest(self) -> str:
         digest = hashlib.sha256()
-        for tensor in self.module.state_dict().values():
+        for tensor in _weights(self.module):
             if torch.is_tensor(tensor) and tensor.layout == torch.strided:
                 plain = tensor.int_repr() if tensor.is_quantized else tensor
                 digest.update(
@@ -92,11 +99,21 @@ class TorchBackend:
         inputs = (pixels.flip(1) if self._bgr else pixels) / (255 / self._scale)
         inputs = (inputs - self._mean) / self._std
         inputs = inputs.permute(0, 2, 3, 1).contiguous() if self._is_nhwc else inputs
-        return named_outputs(self.module(inputs))
+        if not self._takes_one_image:
+            return named_outputs(self.module(inputs))
+        each = [named_outputs(self.module(image)) for image in torch.split(inputs, 1)]
+        return {
+            name: torch.cat([outputs[name].reshape(1, -1) for outputs in each])
+            for name, output in each[0].items()
+            if torch.is_tensor(output)
+        }
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        modes = [(part, part.training) for part in self.module.modules()]
+        # A frozen TorchScript module has no mode.
+        modes = [
+            (part, part.training) for part in self.module.modules() if hasattr(part, "training")
+        ]
         training = any(mode for _, mode in modes)
         try:
             if training:
@@ -127,6 +144,14 @@ class TorchBackend:
 
 def _tensors(module: torch.nn.Module) -> Iterator[torch.Tensor]:
     return itertools.chain(module.parameters(), module.buffers())
+
+
+def _weights(module: torch.nn.Module) -> Iterator[Any]:
+    """A quantised layer packs its weights in a tuple, and freezing makes them constants."""
+    for value in module.state_dict().values():
+        yield from value if isinstance(value, tuple) else [value]
+    if isinstance(module, torch.jit.ScriptModule) and not hasattr(module, "training"):
+        yield from module.code_with_constants[1].const_mapping.values()
 
 
 def to_numpy(scores: torch.Tensor) -> Floats:
