@@ -92,7 +92,7 @@ def test_onnx_that_is_unclear_is_refused(shape, dtype, options, message, tmp_pat
         pa.load_model(onnx_file(tmp_path, shape, dtype), **options)
 
 
-@pytest.mark.parametrize("name", ["a.onnx", "a.keras", "a.h5", "a.pt2", "a.pth"])
+@pytest.mark.parametrize("name", ["a.onnx", "a.keras", "a.h5", "a.pt2", "a.pth", "a.tflite"])
 def test_a_file_that_is_no_model_gets_one_line(name, tmp_path):
     (tmp_path / name).write_text("junk")
     with pytest.raises(pa.InputError, match=name) as caught:
@@ -102,7 +102,14 @@ def test_a_file_that_is_no_model_gets_one_line(name, tmp_path):
 
 @pytest.mark.parametrize(
     ("source", "extra"),
-    [("a.onnx", "onnx"), ("a.h5", "keras"), ("hf:a", "hf"), ("http://a", "served")],
+    [
+        ("a.onnx", "onnx"),
+        ("a.h5", "keras"),
+        ("hf:a", "hf"),
+        ("http://a", "served"),
+        ("grpc://a", "grpc"),
+        ("a.tflite", "tflite"),
+    ],
 )
 def test_a_missing_extra_names_its_install_command(source, extra, monkeypatch):
     monkeypatch.setattr(errors, "find_spec", lambda name: None)

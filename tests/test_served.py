@@ -8,8 +8,10 @@ import subprocess
 import threading
 import time
 from contextlib import suppress
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import numpy as np
@@ -18,7 +20,7 @@ from toys import audit, facts, noise
 
 import pixelaudit as pa
 from pixelaudit.cli.main import main
-from pixelaudit.models import http_client
+from pixelaudit.models import http_client, server_client
 
 MLSERVER = Path(__file__).parents[1] / ".venv-mlserver/bin/mlserver"
 TOKEN = "s3cret/Token-of.ours"
@@ -54,6 +56,7 @@ class MLServer:
         (folder / "model-settings.json").write_text(json.dumps(model))
         (folder / "runtime.py").write_text(RUNTIME)
         self.folder, self.url = folder, f"http://127.0.0.1:{http}/v2/models/net"
+        self.grpc_url = f"grpc://127.0.0.1:{grpc}/v2/models/net"
 
     def start(self):
         own = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
@@ -75,7 +78,7 @@ class MLServer:
 @pytest.mark.skipif(not MLSERVER.exists(), reason="needs `make mlserver`")
 def test_a_real_server_that_restarts_during_a_run(tmp_path, monkeypatch):
     server, images, calls = MLServer(tmp_path), noise(6, 4, 5), []
-    once = http_client.Client._once
+    once = http_client.HttpClient._once
 
     def with_a_restart(client, *request):
         calls.append(request[0])
@@ -87,12 +90,18 @@ def test_a_real_server_that_restarts_during_a_run(tmp_path, monkeypatch):
     server.start()
     try:
         server.wait_until_ready()
-        monkeypatch.setattr(http_client.Client, "_once", with_a_restart)
+        monkeypatch.setattr(http_client.HttpClient, "_once", with_a_restart)
         result = audit(pa.load_model(f"{server.url}/infer", retries=12), images, attacks="corners")
         with pytest.raises(pa.InputError, match="HTTP 404"):
             pa.load_model(f"{server.url}2")
+        by_grpc = pa.load_model(server.grpc_url, retries=1)
+        assert facts(audit(by_grpc, images, attacks="corners").outcomes) == facts(result.outcomes)
+        with pytest.raises(pa.InputError, match="gRPC NOT_FOUND"):
+            pa.load_model(f"{server.grpc_url}2")
     finally:
         server.stop()
+    with pytest.raises(pa.ModelError, match=r"no answer.*in 2 tries"):
+        by_grpc.raw(images)
     assert len(calls) > 20
     assert facts(result.outcomes) == facts(audit(brightest, images, attacks="corners").outcomes)
     assert {outcome.status for outcome in result.outcomes} == {"fooled", "not_found"}
@@ -129,7 +138,7 @@ def mock(monkeypatch):
     server.seen, server.faults, server.waits = [], [], []
     server.url = f"http://127.0.0.1:{server.server_port}/v2/models/net"
     monkeypatch.setenv("PIXELAUDIT_TOKEN", TOKEN)
-    monkeypatch.setattr(http_client.time, "sleep", server.waits.append)
+    monkeypatch.setattr(server_client.time, "sleep", server.waits.append)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()
@@ -147,7 +156,7 @@ def test_batches_are_bounded_and_requests_are_spaced(mock):
     model = pa.load_model(mock.url, max_batch=4, rate_limit=0.01)
     np.testing.assert_allclose(model.raw(images), brightest(images), rtol=1e-5)
     assert sorted(mock.seen) == [(count, f"Bearer {TOKEN}") for count in (2, 4, 4)]
-    assert mock.waits == pytest.approx([0, 100, 100, 100], abs=10)
+    assert mock.waits == pytest.approx([0] + [100] * 5, abs=10)
 
 
 def test_retries_back_off_and_end(mock):
@@ -208,7 +217,7 @@ def test_a_token_is_not_sent_in_the_clear(monkeypatch):
     """Making a client opens no connection."""
     monkeypatch.setenv("PIXELAUDIT_TOKEN", TOKEN)
     with pytest.raises(pa.InputError, match="unencrypted"):
-        http_client.Client(httpx.URL("http://model.invalid"), http_client.Wanted())
+        http_client.HttpClient(urlsplit("http://model.invalid"), http_client.Wanted())
 
 
 def replying(outputs):
@@ -256,10 +265,147 @@ def test_no_piece_of_a_token_or_of_a_key_in_the_path_is_kept(mock, echo, tmp_pat
     np.save(tmp_path / "x.npy", noise(2, 4, 5))
     url = mock.url.replace("/v2", "/k3y-in-path/v2")
     mock.faults += [None] * 8 + [lambda handler: handler.answer(422, {"error": echo(handler)})] * 9
-    assert (
-        main(["run", url, str(tmp_path / "x.npy"), "--allow-chance", "--out", f"{tmp_path}/r"]) == 3
-    )
+    command = ["run", url, str(tmp_path / "x.npy"), "-a", "corners", "--allow-chance"]
+    assert main([*command, "--out", f"{tmp_path}/r"]) == 3
     kept = "".join(capsys.readouterr()).encode()
     kept += b"".join((tmp_path / "r" / name).read_bytes() for name in ("run.sqlite", "report.html"))
     assert b"***" in kept
     assert not any(piece in kept for piece in (b"s3cr", b"OURS", b"k3y", b"VG9rZW4", b"127.0.0.1"))
+
+
+def serve_as(monkeypatch, pages, infer):
+    """`pages` are the server's metadata by address. `infer` answers a request and its images."""
+
+    def do_get(handler):
+        page = pages.get(handler.path)
+        handler.answer(404 if page is None else 200, page)
+
+    def do_post(handler):
+        body = handler.rfile.read(int(handler.headers["Content-Length"]))
+        end = int(handler.headers.get("Inference-Header-Content-Length", len(body)))
+        request = json.loads(body[:end])
+        [tensor] = request["inputs"]
+        is_binary = "data" not in tensor
+        dtype = tensor["datatype"].replace("FP", "float")
+        values = np.frombuffer(body[end:], dtype) if is_binary else np.array(tensor["data"])
+        assert not is_binary or tensor["parameters"] == {"binary_data_size": values.nbytes}
+        handler.server.seen.append((len(values := values.reshape(tensor["shape"])), is_binary))
+        infer(handler, request, values, is_binary)
+
+    monkeypatch.setattr(Handler, "do_GET", do_get)
+    monkeypatch.setattr(Handler, "do_POST", do_post)
+
+
+def as_triton(handler, request, values, is_binary):
+    if len(values) > 4:
+        return handler.answer(400, {"error": "inference request batch-size must be <= 4 for 'net'"})
+    if not (is_binary and request["parameters"]["binary_data_output"]):
+        return handler.answer(400, {"error": "FP16 data via JSON is not supported"})
+    scores = values.sum((2, 3), dtype="f").astype("<f2")
+    parts = {"name": ("BYTES", [len(scores)], b"\3\0\0\0cat" * len(scores))}
+    parts["scores"] = "FP16", scores.shape, scores.tobytes()
+    outputs = [
+        {"name": name, "datatype": kind, "shape": shape, "parameters": {"binary_data_size": len(b)}}
+        for name, (kind, shape, b) in parts.items()
+    ]
+    start = json.dumps({"outputs": outputs}).encode()
+    handler.send_response(200)
+    handler.send_header("Inference-Header-Content-Length", len(start))
+    handler.end_headers()
+    return handler.wfile.write(start + b"".join(data for _, _, data in parts.values()))
+
+
+HALVES = {"/v2/models/net": {"inputs": [INPUT | {"datatype": "FP16"}]}}
+TRITON = {
+    "/v2": {"name": "triton", "extensions": ["model_configuration", "binary_tensor_data"]},
+    "/v2/models/net/config": {"max_batch_size": 4},
+}
+KSERVE = {"/v2": {"name": "kserve", "extensions": ["model_repository_extension"]}}
+
+
+@pytest.mark.parametrize(
+    ("pages", "options"), [(TRITON, {}), (KSERVE, {"max_batch": 4}), ({}, {"max_batch": 4})]
+)
+def test_half_precision_goes_in_binary_and_within_the_batch_limit(
+    mock, monkeypatch, pages, options
+):
+    serve_as(monkeypatch, HALVES | pages, as_triton)
+    images = noise(10, 4, 5)
+    model = pa.load_model(mock.url, **options).calibrated(images[0])
+    np.testing.assert_allclose(model.raw(images), brightest(images), rtol=2e-3)
+    assert model.outputs(images[:2])["name"].tolist() == [b"cat"] * 2
+    assert max(mock.seen) == (4, True)
+
+
+def test_a_batch_limit_that_is_hidden_names_its_option(mock, monkeypatch):
+    serve_as(monkeypatch, HALVES, as_triton)
+    with pytest.raises(pa.InputError, match="must be <= 4.*lower max_batch=") as caught:
+        audit(mock.url, noise(2, 4, 5))
+    assert "its size" not in str(caught.value)
+
+
+def in_json(handler, **arrays):
+    outputs = [
+        {"name": name, "datatype": "FP64" if a.dtype == float else "INT64", "data": a.tolist()}
+        for name, a in arrays.items()
+    ]
+    handler.answer(200, {"outputs": outputs})
+
+
+def test_an_older_kserve_gets_json(mock, monkeypatch):
+    def infer(handler, request, values, is_binary):
+        return handler.answer(422, {}) if is_binary else in_json(handler, y=values.sum((2, 3)))
+
+    serve_as(monkeypatch, {"/v2/models/net": {"inputs": [INPUT]}} | KSERVE, infer)
+    model, images = pa.load_model(mock.url), noise(2, 4, 5)
+    for _ in range(2):
+        np.testing.assert_allclose(model.raw(images), brightest(images), rtol=1e-5)
+    assert [is_binary for _, is_binary in mock.seen] == [True, False, False]
+
+
+def as_scikit_learn(has_scores=True, bias=0):
+    def infer(handler, request, values, _):
+        names = [output["name"] for output in request.get("outputs", ())] or ["predict"]
+        if values.ndim != 2 or ("predict_proba" in names and not has_scores):
+            return handler.answer(500 if values.ndim != 2 else 400, {})
+        sums = values.reshape(len(values), -1, 3).sum(1) + 1e-9
+        answers = (sums + np.array([bias, 0, 0])).argmax(1)[:, None]
+        known = {"predict": answers, "predict_proba": sums / sums.sum(1, keepdims=True)}
+        return in_json(handler, **{name: known[name] for name in names})
+
+    return infer
+
+
+@pytest.mark.parametrize(("has_scores", "kind"), [(True, "probabilities"), (False, "labels")])
+def test_scikit_learn_is_asked_for_its_scores(mock, monkeypatch, has_scores, kind):
+    serve_as(monkeypatch, {"/v2/models/net": {"inputs": []}}, as_scikit_learn(has_scores))
+    images = noise(6, 4, 5)
+    result = audit(pa.load_model(mock.url, layout="nhwc", classes=3), images, attacks="corners")
+    assert result.info.output == kind
+    assert [o.label for o in result.outcomes] == brightest(images).argmax(1).tolist()
+    assert not mock.waits
+
+
+def test_probabilities_that_do_not_decide_are_not_audited(mock, monkeypatch):
+    serve_as(monkeypatch, {"/v2/models/net": {"inputs": []}}, as_scikit_learn(bias=1))
+    with pytest.raises(pa.ModelError, match='say output="labels"'):
+        pa.load_model(mock.url, layout="nhwc").raw(noise(30, 4, 5))
+
+
+def test_retry_after_may_be_a_date(mock):
+    mock.faults += [says(503, Retry_After=formatdate(time.time() + 40, usegmt=True))]
+    pa.load_model(mock.url).raw(noise(1, 4, 5))
+    assert 1 < mock.waits[0] <= 40
+
+
+@pytest.mark.parametrize("attack", ["pixel", "square"])
+def test_a_server_that_stays_dead_stops_the_run_after_one_round_of_retries(mock, attack):
+    mock.faults += [None] * 14 + [lambda handler: None] * 999
+    with pytest.raises(pa.ModelError, match="no answer"):
+        audit(
+            mock.url,
+            noise(40, 4, 5) // 4 + np.uint8([150, 0, 0]),
+            attacks=attack,
+            allow_chance=True,
+        )
+    assert len(mock.waits) <= 2 * 8  # two requests are under way

@@ -168,7 +168,7 @@ class _Batched(torch.nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         scores = torch.vmap(self._run)(images[:, None]) if self._is_mapped else self._run(images)
-        return scores.reshape(len(images), -1)
+        return (scores if scores.is_floating_point() else scores.float()).reshape(len(images), -1)
 
     def _run(self, images: Tensor) -> Tensor:
         if self._signature.form != "images":

@@ -150,7 +150,7 @@ def _weights(module: torch.nn.Module) -> Iterator[Any]:
     """A quantised layer packs its weights in a tuple, and freezing makes them constants."""
     for value in module.state_dict().values():
         yield from value if isinstance(value, tuple) else [value]
-    if isinstance(module, torch.jit.ScriptModule) and not hasattr(module, "training"):
+    if isinstance(module, torch.jit.ScriptModule) and not module.state_dict():
         yield from module.code_with_constants[1].const_mapping.values()
 
 

@@ -20,7 +20,7 @@ from pixelaudit.models.request import existing_file
 
 # Counters and auxiliary heads play no part in a model's answers.
 _FOR_TRAINING = re.compile(
-    r"(.*\.)?(num_batches_tracked|total_ops|total_params)|(aux\d|AuxLogits)\..*"
+    r"(.*\.)?(num_batches_tracked|total_ops|total_params)|aux\d\..*|AuxLogits\..*"
 )
 
 
@@ -85,7 +85,7 @@ class _Slots:
 
     def __init__(self, module: torch.nn.Module, wrapper: str = "") -> None:
         self._state, self.wrapper = module.state_dict(keep_vars=True), wrapper
-        self._keys = {plain_key(key).removeprefix(self._wrapper): key for key in self._state}
+        self._keys = {plain_key(key).removeprefix(wrapper): key for key in self._state}
         self.shapes = {name: _shape(self._state[key]) for name, key in self._keys.items()}
         # Safetensors stores a tied tensor under only one of its names.
         tied: dict[int, list[str]] = defaultdict(list)
