@@ -3,6 +3,7 @@
 import argparse
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -36,6 +37,28 @@ def keras(source, options):
 
     net = keras.saving.load_model(source, compile=False)
     return lambda images: normalised(images, options), torch.no_grad()(net.predict_on_batch)
+
+
+def keras2(source, options):
+    import tf_keras
+
+    net = tf_keras.models.load_model(source, compile=False)
+    return lambda images: normalised(images, options), net.predict_on_batch
+
+
+def tflite(source, options):
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(source)
+    interpreter.allocate_tensors()
+    [declared], [output] = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def one(image):
+        interpreter.set_tensor(declared["index"], image.reshape(declared["shape"]))
+        interpreter.invoke()
+        return interpreter.get_tensor(output["index"])[0]
+
+    return lambda images: normalised(images, options), lambda batch: np.stack(list(map(one, batch)))
 
 
 def hf(source, options):
@@ -80,28 +103,48 @@ def served(source, options):
     return prepare, run
 
 
+def grpc(source, options):
+    from tritonclient import grpc
+
+    address, _, name = source.removeprefix("grpc://").partition("/v2/models/")
+    client = grpc.InferenceServerClient(address)
+
+    def prepare(images):
+        values = normalised(images, options).transpose(0, 3, 1, 2)
+        return [grpc.InferInput("image", values.shape, "FP32").set_data_from_numpy(values)]
+
+    return prepare, lambda inputs: client.infer(name, inputs).as_numpy("scores")
+
+
 def normalised(images, options):
     values = np.array(images) / 255 * options.get("scale", 1)
     return np.float32((values - options.get("mean", 0)) / options.get("std", 1))
 
 
-def rate(run, batch, count, seconds=3):
+def rate(run, batch, count, in_flight, seconds=3):
+    def repeat(_):
+        done = 0
+        while time.perf_counter() - started < seconds:
+            run(batch)
+            done += count
+        return done
+
     run(batch)
-    started, done = time.perf_counter(), 0
-    while time.perf_counter() - started < seconds:
-        run(batch)
-        done += count
-    return done / (time.perf_counter() - started)
+    started = time.perf_counter()
+    with ThreadPoolExecutor(in_flight) as pool:
+        return sum(pool.map(repeat, range(in_flight))) / (time.perf_counter() - started)
 
 
 if __name__ == "__main__":
-    libraries = {library.__name__: library for library in (onnx, keras, hf, exported, served)}
+    known = onnx, keras, keras2, tflite, hf, exported, served, grpc
+    libraries = {library.__name__: library for library in known}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", choices=libraries)
     parser.add_argument("source")
     parser.add_argument("data", type=Path, help="an .npz, or a folder of JPEG files")
     parser.add_argument("--images", type=int, default=400)
     parser.add_argument("--batch", type=int, default=64, help="of the library's ready batches")
+    parser.add_argument("--in-flight", type=int, default=1, help="the library's calls at once")
     parser.add_argument("--queries", type=int, default=4000, help="for each of four images")
     parser.add_argument("--attack", default="de:stop=never", help="that spends all its queries")
     for option in ("--mean", "--std"):
@@ -128,12 +171,12 @@ if __name__ == "__main__":
 
     four = np.stack([frame(image, model.framing) for image in images[:4]])
     ready = prepare(parts[0])
-    before = rate(run, ready, len(parts[0]))
+    before = rate(run, ready, len(parts[0]), arguments.in_flight)
     start_up, whole = (
         pa.audit(model, four, attacks=f"{arguments.attack},queries={queries}", progress=False).info
         for queries in (1, arguments.queries)
     )
-    plain = (before + rate(run, ready, len(parts[0]))) / 2
+    plain = (before + rate(run, ready, len(parts[0]), arguments.in_flight)) / 2
     speed = 4 * arguments.queries / whole.seconds
     steady = 4 * arguments.queries / (whole.seconds - start_up.seconds)
     print(

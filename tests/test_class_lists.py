@@ -29,7 +29,7 @@ def read(text, folder, name="classes.txt", encoding="utf-8"):
         "tench\r\ncafé\r\n\r\ngreat white\r\n",
         "tench, café, great white\n",
         '"tench";"café";"great white";;',
-        "0 tench\n1 café\n2 great white",
+        "0 tench\n1 café\n2 great\xa0white",
         "2: great white\n0: tench\n1: café",
         "1. tench\n2. café\n3. great white",
         "café 1\ntench 0\ngreat white 2",
@@ -42,7 +42,8 @@ def read(text, folder, name="classes.txt", encoding="utf-8"):
         '["tench", "café", "great white"]',
         '{"great white": 2, "tench": 0, "café": 1}',
         '{"size": 3, "id2label": {"0": "tench", "1": "café", "2": "great white"}}',
-        '{"1": ["n01443537", "café"], "0": ["n01440764", "tench"], "2": ["n01484850", "great white"]}',
+        '{"1": ["n01443537", "café"], "0": ["n01440764", "tench"], '
+        '"2": ["n01484850", "great white"]}',
     ],
 )
 def test_each_form_gives_the_same_names(text, encoding, tmp_path):
@@ -78,6 +79,7 @@ def test_numbers_decide_the_order(tmp_path_factory, order, separator, first):
         ("0,ant\n1,bee\n1,cat", "do not count"),
         ("0,1,ant\n1,0,bee", "two columns"),
         ('{"0": "ant", "1": ', "not a list or a mapping"),
+        ("Ours\n0 ant\n1 bee", "most of its classes, but not 'Ours'"),
         ("ant", "two or more"),
         ("<!DOCTYPE html>\n<html>\n", "web page"),
     ],

@@ -339,7 +339,7 @@ def test_half_precision_goes_in_binary_and_within_the_batch_limit(
 
 def test_a_batch_limit_that_is_hidden_names_its_option(mock, monkeypatch):
     serve_as(monkeypatch, HALVES, as_triton)
-    with pytest.raises(pa.InputError, match="must be <= 4.*lower max_batch=") as caught:
+    with pytest.raises(pa.InputError, match=r"must be <= 4.*lower max_batch=") as caught:
         audit(mock.url, noise(2, 4, 5))
     assert "its size" not in str(caught.value)
 

@@ -1,14 +1,13 @@
 """Labels in a table that has a column of 0 and 1 for each class."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pixelaudit.data.columns import is_aside, is_never_labels, means_labels
 from pixelaudit.data.json_table import Row
 
-_ONE, _ZERO = re.compile(r"\+?1([.,]0+)?|true", re.I), re.compile(r"(\+?0([.,]0+)?|false)?", re.I)
+_WORDS = {"true": "1", "false": "0", "": "0"}
 _DUMMY_PREFIX = re.compile("^(label|class|category|target)[_ ]", re.I)  # from `get_dummies`
 
 
@@ -19,8 +18,7 @@ class ClassColumns:
 
     def marked(self, cells: Sequence[str]) -> list[int]:
         """The classes that have a 1 in this row: any number of them, as places in `names`."""
-        own = (_value(cells, place) for place in self.places)
-        return [index for index, cell in enumerate(own) if _ONE.fullmatch(cell)]
+        return [index for index, place in enumerate(self.places) if _mark(cells, place) == 1]
 
 
 def find_class_columns(
@@ -34,7 +32,7 @@ def find_class_columns(
         for place, heading in enumerate(header)
         if place != file_column and not is_never_labels(heading)
     ]
-    places = [p for p in headed if all(_is_mark(_value(cells, p)) for _, cells in rows)]
+    places = [p for p in headed if all(_mark(cells, p) in (0, 1) for _, cells in rows)]
     others = [header[place] for place in headed if place not in places]
     names = [header[place] for place in places]
     if len(places) < 2 or not all(map(is_aside, others)) or all(map(is_aside, names)):
@@ -44,9 +42,9 @@ def find_class_columns(
     return ClassColumns(names, places)
 
 
-def _is_mark(cell: str) -> bool:
-    return bool(_ONE.fullmatch(cell) or _ZERO.fullmatch(cell))
-
-
-def _value(cells: Sequence[str], place: int) -> str:
-    return unicodedata.normalize("NFKC", cells[place]) if place < len(cells) else ""
+def _mark(cells: Sequence[str], place: int) -> float | None:
+    cell = cells[place].lower() if place < len(cells) else ""
+    try:
+        return float(_WORDS.get(cell, cell).replace(",", "."))
+    except ValueError:
+        return None

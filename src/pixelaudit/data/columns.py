@@ -20,7 +20,7 @@ _ASIDE = re.compile(
     r"\b(id|idx|index|uu?id|hash|md5|sha\d*|k?fold|split|set|subset|usage|train|test|valid|"
     r"[xy] ?(\d|min|max)|[xzwh]|b?box|left|top|right|bottom|width|height|size|area|"
     r"date|time|timestamp|year|source|site|hospital|camera|device|url|licen[cs]e|author|"
-    r"photographer|annotator|patient|age|sex|gender|notes?|comments?|weight|mask|meta(data)?)\b"
+    r"photographer|annotator|patient|age|sex|gender|notes?|comments?|remarks?|weight|mask|meta(data)?)\b"
 )
 _MODELS_OWN = re.compile(r"\b(pred|predicted|predictions?|conf|confidence|scores?|prob\w*)\b")
 

@@ -35,8 +35,9 @@ def _parsed(path: Path, text: str, first_line: int) -> Any:
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value:
+            if key in found and found[key] != value:
                 raise InputError(f"{path} gives {key!r} two different values")
+            found[key] = value
         return found
 
     try:

@@ -41,10 +41,10 @@ def read_classes(source: str) -> Classes:
         text = read_text(path)
     if text is None or "\0" in text:
         raise InputError(f"{path} is not plain text: {_FORMS}")
-    text = unicodedata.normalize("NFC", text).strip()
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ").strip()
     is_literal = text.startswith(("[", "{")) or path.suffix.lower() == ".json"
     with as_input_error(f"cannot read class names from {path}", csv.Error):
-        entries = _in_literal(path, text) if is_literal else _in_lines(text)
+        entries = _in_literal(path, text) if is_literal else _in_lines(path, text)
     if len(entries) < 2:
         raise InputError(f"{path} does not name two or more classes: {_FORMS}")
     return _classes_of(_in_order(path, entries))
@@ -80,9 +80,9 @@ def _scalars(item: Any) -> Entry:
     return [str(item).strip()]
 
 
-def _in_lines(text: str) -> list[Entry]:
+def _in_lines(path: Path, text: str) -> list[Entry]:
     lines = [line.strip() for line in text.splitlines()]
-    lines = [line for line in lines if line.strip(",; \t") and not re.match("# |sep=.$", line)]
+    lines = [line for line in lines if line.strip(",; \t") and not re.match("# |sep=.$|```", line)]
     if len(lines) == 1:
         delimiter = next((mark for mark in "\t;,|" if mark in lines[0]), " ")
         return [[cell] for cell in _cells(lines[0], delimiter) if cell]
@@ -101,7 +101,16 @@ def _in_lines(text: str) -> list[Entry]:
         if len(matches) == len(lines) and _are_numbered([list(m.groups()) for m in matches]):
             # The whole line stays as an alias: Teachable Machine's users name folders by it.
             return [[*match.groups(), match[0]] for match in matches]
+    _require_one_form(path, lines)
     return [[line] for line in lines]
+
+
+def _require_one_form(path: Path, lines: list[str]) -> None:
+    """A stray line among numbered ones would otherwise make the numbers a part of each name."""
+    odd = [line for line in lines if not re.match(r"\d+[\s,;:]|n\d{8}", line)]
+    is_keyed = any(re.match(r"0[\s,;:]|n\d{8}", line) for line in lines)
+    if is_keyed and 0 < len(odd) < len(lines) / 2:
+        raise InputError(f"{path} numbers most of its classes, but not {odd[0]!r:.60}: {_FORMS}")
 
 
 def _cells(line: str, delimiter: str) -> Entry:

@@ -71,8 +71,10 @@ class RuntimeBackend:
         run, signature, count = self.runtime.run, self.runtime.signature, len(images)
         if signature.batch and count % size:
             images = np.resize(images, (count + -count % size, *images.shape[1:]))
-        inputs = self._inputs(images)
-        parts = (inputs[start : start + size] for start in range(0, len(inputs), size))
+        # Small calls are prepared together. A server's are not, so that it never waits for long.
+        step = size if self.runtime.max_batch else len(images)
+        prepared = (self._inputs(images[at : at + step]) for at in range(0, len(images), step))
+        parts = (some[at : at + size] for some in prepared for at in range(0, len(some), size))
         replies = [_by_image(run(p.reshape(signature.shape_for(p.shape))), len(p)) for p in parts]
         return {name: output[:count] for name, output in _joined(replies).items()}
 

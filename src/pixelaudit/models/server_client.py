@@ -59,7 +59,7 @@ class Client(ABC):
 
     # A server that unpacks each number in Python is fastest on small requests, and gRPC's usual
     # limit is 4 MiB.
-    max_bytes: int | None = 4_000_000
+    max_bytes: int | None = 1_000_000
 
     def __init__(self, url: SplitResult, wanted: Wanted) -> None:
         self._wanted, token = wanted, os.environ.get(TOKEN_VARIABLE, "").strip()
