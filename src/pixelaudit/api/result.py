@@ -1,6 +1,7 @@
 """A run, as users meet it."""
 
 import os
+import weakref
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -34,7 +35,9 @@ class Result:
     ) -> None:
         self.store = RunReader(folder)
         self.model = model  # known only to the result that `audit` returns
-        self._scratch = scratch  # deleted along with this object
+        self._scratch = scratch
+        if scratch is not None:  # left to itself, it would be deleted with a ResourceWarning
+            weakref.finalize(self, scratch.cleanup)
 
     @property
     def folder(self) -> Path:
@@ -101,8 +104,9 @@ class Result:
         """A sentence for each threshold that robust accuracy misses; none if all are met.
 
         `0.4` or `"40%"` is for the lowest accuracy in the run. `"pixels=1:40%"`,
-        `"linf=2/255:40%"` and `"l2=0.5:40%"` are for one threat model. A partial run misses
-        them all.
+        `"linf=2/255:40%"` and `"l2=0.5:40%"` are for one threat model, and `"clean:95%"` is for
+        none. `"linf=4/255,class=defect:85%"` is for the recall of one class, and `file=jpeg` leaves
+        out all but those files. A partial run misses them all.
         """
         parsed = list(map(Threshold.parse, thresholds))
         with self.store.snapshot() as run:

@@ -37,7 +37,7 @@ def saved_again(
         return [own if service is None or file is None else service.logits(file, own)]
 
     [logits] = access.breaker.each(ask, 1)
-    found = as_subject(replace(item, sample=subject.sample), logits)
+    found = as_subject(replace(item, sample=subject.sample), logits, subject.rule)
     if isinstance(found, Subject):
         return replace(found, sample=subject.sample, clean=photo)
     reason = StopReason.SAVED_AGAIN if found.status == Status.ALREADY_WRONG else found.reason
@@ -48,7 +48,7 @@ def require_agreement(
     service: Service, setup: Setup, indices: list[int], upload: Upload, allow_chance: bool
 ) -> None:
     """A judge that numbers its classes otherwise would make every photo look wrong."""
-    judge, agreements, disagreement = Judge(setup.model), [], ""
+    judge, agreements, disagreement = Judge(setup.model), list[bool](), ""
     for index in indices[:: len(indices) // _TRIED_PHOTOS + 1]:
         item = read_item(setup, index, with_photo=True)
         if item.photo is None or max(item.photo.shape) > upload.longest_side:
@@ -56,7 +56,8 @@ def require_agreement(
         file = upload.encode(item.photo)
         try:
             [own] = judge.logits([frame(decode(file), setup.model.framing.for_files)])
-            answers = int(service.logits(file, own).argmax()), int(own.argmax())
+            rows = np.stack([service.logits(file, own), own])
+            answers = [np.flatnonzero(row).tolist() for row in setup.model.rule.chosen(rows)]
         except ModelError as error:
             if agreements:  # it works, so this photo alone ends in an error
                 continue
@@ -65,7 +66,7 @@ def require_agreement(
             ) from error
         agreements.append(answers[0] == answers[1])
         if not agreements[-1]:
-            theirs, ours = map(setup.classes.name, answers)
+            theirs, ours = (", ".join(map(setup.classes.name, a)) or "no label" for a in answers)
             disagreement = f"for {item.sample.name} it says {theirs}, and the model says {ours}"
     if 2 * sum(agreements) < len(agreements) and len(agreements) > 1 and not allow_chance:
         raise InputError(

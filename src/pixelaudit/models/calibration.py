@@ -17,6 +17,7 @@ from pixelaudit.models.class_lists import without_background
 from pixelaudit.models.diagnosis import require_classifier, why_it_fails
 from pixelaudit.models.model import Model
 from pixelaudit.models.outputs import choose_output, scores_in
+from pixelaudit.models.rules import fitted_rule
 from pixelaudit.models.scores import OutputKind, detect_kind, doubt_about, logits_of
 
 # Past this share of the largest logit, a batch would mislead a search, and not only a close call.
@@ -81,13 +82,15 @@ def _calibrated(model: Model, image: Pixels, likely_classes: Classes | None) -> 
     if model.output == "labels" and not is_random:
         is_random = _wavers_between(model, probes, together.argmax(1))
     seen = np.concatenate([together, first, dim])
-    kind = _kind_of(seen, model.output)
+    kind = _kind_of(seen, model.output, model.rule.is_multi_label)
+    rule = fitted_rule(model.rule, kind, together.shape[1])
     height, width, channels = image.shape
     model = replace(
         model,
         framing=replace(model.framing, size=(height, width), channels=channels),
         output=kind,
-        doubt=model.doubt if model.output else doubt_about(seen, kind),
+        rule=rule,
+        doubt=model.doubt if model.output or rule.is_multi_label else doubt_about(seen, kind),
         has_coarse_scores=not _have_all_digits(together).any(),
         has_one_output=together.shape[1] == 1,
         is_random=is_random,
@@ -180,8 +183,8 @@ def _have_all_digits(raw: Floats) -> NDArray[np.bool_]:
     return np.asarray(is_fine.any(axis=1))
 
 
-def _kind_of(raw: Floats, stated: OutputKind | None) -> OutputKind:
-    detected = detect_kind(raw)
+def _kind_of(raw: Floats, stated: OutputKind | None, is_multi_label: bool) -> OutputKind:
+    detected = detect_kind(raw, is_multi_label)
     if stated is not None:
         return "sigmoids" if (stated, detected) == ("probabilities", "sigmoids") else stated
     if raw.shape[1] == 1 and raw.min() >= 0 and raw.max() > 1 and (raw == np.rint(raw)).all():
