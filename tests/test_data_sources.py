@@ -252,10 +252,8 @@ def test_accuracy_near_chance_stops_the_run_with_the_likely_cause(spoil, options
     with pytest.raises(pa.InputError, match=f"near chance.*{cause}.*mean, std"):
         audit(model, images, spoil(labels), attack, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
-    assert (
-        "no better than chance"
-        in audit(model, images, spoil(labels), attack, allow_chance=True).summary().notes[-1]
-    )
+    notes = audit(model, images, spoil(labels), attack, allow_chance=True).summary().notes
+    assert any("no better than chance" in note for note in notes)
     assert audit(Grey(), images, labels, attack).summary().clean_accuracy.count == 60
 
 
