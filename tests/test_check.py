@@ -28,12 +28,12 @@ def trained_on_grey_levels():
     ("model", "cause"),
     [
         (lambda: immovable, "whatever it is shown"),
-        (trained_on_grey_levels, "--scale 255"),
+        (trained_on_grey_levels, "scale[ =]255"),
         (lambda: after(small_cnn(), lambda z: z.topk(3).values), "sorted, as from topk"),
-        (lambda: after(small_cnn(), lambda z: z.topk(3)), "--output-name"),
+        (lambda: after(small_cnn(), lambda z: z.topk(3)), "output[-_]name"),
         (lambda: after(small_cnn(), lambda z: 100 * (z[:, 0] / 99).sigmoid()), "one output ran"),
         (lambda: after(small_cnn(), lambda z: z[:, 0].sigmoid().sigmoid()), "one output ran"),
-        (lambda: after(small_cnn(), lambda z: z.softmax(0)), "--output sigmoids"),
+        (lambda: after(small_cnn(), lambda z: z.softmax(0)), "output[ =].?sigmoids"),
         (
             lambda: pa.load_model(after(small_cnn(), lambda z: z.softmax(0)), output="sigmoids"),
             "wrong axis",
@@ -149,7 +149,7 @@ def test_a_folder_whose_name_sorts_into_another_place_is_found(tmp_path):
         folder = tmp_path / ["airplane", "car", "bird", "cat"][label]
         folder.mkdir(exist_ok=True)
         Image.fromarray(image).save(folder / f"{index}.png")
-    with pytest.raises(pa.InputError, match=r"'bird' and 'car' are swapped.*--classes"):
+    with pytest.raises(pa.InputError, match=r"'bird' and 'car' are swapped.*classes="):
         audit(model, tmp_path, attacks=QUICK)
     named = pa.load_model(model, classes=["airplane", "car", "bird", "cat"])
     assert audit(named, tmp_path, attacks=QUICK).summary().clean_accuracy.count == 40

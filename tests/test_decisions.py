@@ -75,7 +75,7 @@ def test_the_scores_are_found_among_several_outputs_and_named(outputs, options, 
     ],
 )
 def test_outputs_that_leave_a_doubt_stop_the_run(outputs):
-    with pytest.raises(pa.InputError, match="--output-name"):
+    with pytest.raises(pa.InputError, match="output_name="):
         audit(after(small_cnn(), outputs), noise(2))
 
 
@@ -119,7 +119,7 @@ def test_onnx_files_with_several_outputs(tmp_path):
     assert outcomes("top2_probs", "top2", "output") == expected
     assert outcomes("fc1", "output", output_name="output") == expected
     for names in (("fc1", "output"), ("label", "confidence")):
-        with pytest.raises(pa.InputError, match="--output-name"):
+        with pytest.raises(pa.InputError, match="output_name="):
             outcomes(*names)
     with pytest.raises(pa.InputError, match=r"no output 'logits'.*fc1, output"):
         outcomes("fc1", "output", output_name="logits")
@@ -244,7 +244,7 @@ def test_a_sigmoid_for_each_class_has_the_outcomes_of_the_logits(scale):
     result = audit(net, images, labels, attacks)
     assert result.info.output == "sigmoids"
     assert [o.status for o in result.outcomes] == [o.status for o in logits.outcomes]
-    with pytest.raises(pa.InputError, match=r"without labels.*--output sigmoids"):
+    with pytest.raises(pa.InputError, match=r"without labels.*output=.sigmoids"):
         audit(net, images)
 
 
@@ -265,7 +265,7 @@ def test_features_regression_and_multi_label_heads_are_stopped():
             embedding_size=8, hidden_sizes=[8], depths=[1], **options
         )
         net = transformers.ResNetForImageClassification(config)
-        with pytest.raises(pa.InputError, match=f"{cause}.*--output logits"):
+        with pytest.raises(pa.InputError, match=f"{cause}.*output=.logits"):
             pa.load_model(net)
         assert pa.load_model(net, output="logits").output == "logits"
 

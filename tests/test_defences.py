@@ -262,9 +262,9 @@ def test_a_run_cannot_bring_its_own_code(tmp_path):
 
 def test_a_run_in_format_1_is_defended_once_it_has_its_model_and_images(tmp_path):
     run = shutil.copytree(Path(__file__).parent / "stored" / "format-1", tmp_path / "run")
-    with pytest.raises(pa.InputError, match="--model"):
+    with pytest.raises(pa.InputError, match="model="):
         pa.defend(run)
-    with pytest.raises(pa.InputError, match="--data"):
+    with pytest.raises(pa.InputError, match="data="):
         pa.defend(run, needs_white_pixels(3))
     options = {"defences": "median", "detectors": [], "attacks": "corners", "progress": False}
     _, median = pa.defend(run, needs_white_pixels(3), flat(0), **options).rows

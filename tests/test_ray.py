@@ -104,7 +104,7 @@ def test_a_model_from_a_file_travels_as_its_bytes(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("options", "problem"),
-    [({"workers": 2}, "--ray"), ({"ray": "nonsense"}, "HOST:PORT"), ({"ray": True}, "address")],
+    [({"workers": 2}, "ray="), ({"ray": "nonsense"}, "HOST:PORT"), ({"ray": True}, "address")],
 )
 def test_bad_options_are_refused_before_anything_is_written(tmp_path, options, problem):
     with pytest.raises(pa.InputError, match=problem):

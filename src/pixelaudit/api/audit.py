@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 from pixelaudit.api.result import REPORT, Result
@@ -17,6 +16,7 @@ from pixelaudit.attacks.suite import STANDARD, file_suite
 from pixelaudit.core.errors import InputError, ModelError, require_whole
 from pixelaudit.core.files import refuse_used_folder
 from pixelaudit.core.region import Region
+from pixelaudit.core.scratch import Scratch
 from pixelaudit.core.text import counted
 from pixelaudit.data import Dataset, open_data
 from pixelaudit.engine import resume
@@ -54,6 +54,7 @@ def audit(
     targets: Any = None,
     region: str | Sequence[int] | None = None,
     out: str | os.PathLike[str] | None = None,
+    first_label: int | None = None,
     bits: int | None = None,
     window: tuple[float, float] | str | None = None,
     evaluator: Evaluator = "auto",
@@ -95,18 +96,18 @@ def audit(
     seed = require_whole("seed", seed, least=0)
     limit = None if limit is None else require_whole("limit", limit)
     service = None if judge is None else load_service(judge)
-    scratch = TemporaryDirectory(prefix="pixelaudit-") if out is None else None
+    scratch = Scratch() if out is None else None
     folder = Path(scratch.name if scratch else out or "").expanduser()
 
     with _reporting(folder, is_kept=scratch is None), ExitStack() as stack:
         stored = _stored_run(folder, stack)
-        dataset = open_data(images, labels, bits=bits, window=window)
+        dataset = open_data(images, labels, bits=bits, window=window, first_label=first_label)
         places = resume.find_places(stored, dataset, limit, seed) if stored else {}
         indices = dataset.sample(limit, seed, including=list(places.values()))
         model = resume.with_stored_names(as_model(model), stored) if stored else as_model(model)
         wanted = [*(resume.stored_attacks(stored, chosen) if stored else []), *chosen]
         if targets is not None and not isinstance(targets, Dataset):
-            targets = open_data(images, targets, bits=bits, window=window)
+            targets = open_data(images, targets, bits=bits, window=window, first_label=first_label)
         setup = prepare(model, dataset, indices, wanted, only, targets, options.region)
         # The check looks at every class, since one alone cannot show that two are swapped.
         surveyed = indices

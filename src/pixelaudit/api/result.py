@@ -1,15 +1,14 @@
 """A run, as users meet it."""
 
 import os
-import weakref
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.outcome import Outcome
+from pixelaudit.core.scratch import Scratch
 from pixelaudit.metrics.gate import Threshold
 from pixelaudit.metrics.summary import Summary, summarise
 from pixelaudit.report.text import summary_text
@@ -30,14 +29,12 @@ class Result:
     def __init__(
         self,
         folder: Path,
-        scratch: "TemporaryDirectory[str] | None" = None,
+        scratch: Scratch | None = None,
         model: "Model | None" = None,
     ) -> None:
         self.store = RunReader(folder)
         self.model = model  # known only to the result that `audit` returns
-        self._scratch = scratch
-        if scratch is not None:  # left to itself, it would be deleted with a ResourceWarning
-            weakref.finalize(self, scratch.cleanup)
+        self._scratch = scratch  # deleted along with this object
 
     @property
     def folder(self) -> Path:

@@ -34,6 +34,7 @@ def run(
         list[str] | None, Option("--attack", "-a", metavar="NAME:KEY=VALUE,...", help=_ATTACK_HELP)
     ] = None,
     labels: o.Labels = None,
+    first_label: o.FirstLabel = None,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", help="A new folder, or a run to go on with. Default: one in runs/."),
@@ -78,8 +79,10 @@ def run(
     attacks, folder = attack or ["standard"], (out or new_folder("run")).expanduser()
     # What is quick to check comes before the model, which takes seconds to load.
     pa.check_job(attacks, folder, fail_under or ())
-    dataset = pa.open_data(data, labels, bits=bits, window=window)
-    aims = None if targets is None else pa.open_data(data, targets, bits=bits, window=window)
+    dataset = pa.open_data(data, labels, bits=bits, window=window, first_label=first_label)
+    aims = None
+    if targets is not None:
+        aims = pa.open_data(data, targets, bits=bits, window=window, first_label=first_label)
     try:
         with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
             result = pa.audit(

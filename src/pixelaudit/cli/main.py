@@ -25,6 +25,7 @@ from pixelaudit.cli.output import (
     say,
 )
 from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.core.messages import on_the_command_line
 
 app = typer.Typer(
     add_completion=False,
@@ -54,6 +55,7 @@ for command in (
 app.add_typer(reproduce.app, name="reproduce")
 
 
+@on_the_command_line()
 def main(arguments: Sequence[str] | None = None) -> int:
     """Status 1 is for a missed gate alone, so nothing may leave here as an exception."""
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -30,7 +30,7 @@ ModelSource = Annotated[
     Argument(
         metavar="MODEL",
         help="file.py:factory, timm:NAME, torchvision:NAME, hf:NAME, zoo:NAME, an .onnx, .keras, "
-        ".h5 or .pt2 file, or a URL.",
+        ".h5, .tflite, .pt2 or TorchScript file, or a URL.",
     ),
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="A run's folder.")]
@@ -44,7 +44,10 @@ Out = Annotated[
 ]
 Labels = Annotated[
     str | None,
-    Option(metavar="FILE", help="A CSV or TSV, TABLE:COLUMN, a column's name, or an .npy."),
+    Option(metavar="FILE", help="A table, TABLE:COLUMN, a column's name, an .npy or an idx file."),
+]
+FirstLabel = Annotated[
+    int | None, Option(metavar="N", help="The label of the model's first class. Default: 0.")
 ]
 Bits = Annotated[int | None, Option(metavar="N", help="The depth of data with more than 8 bits.")]
 Window = Annotated[
@@ -103,12 +106,12 @@ class ModelOptions:
     ] = None
     channels: Annotated[int | None, _model_option("N", "1 for a grey model.")] = None
     weights: Annotated[
-        Path | None, _model_option("FILE", "A safetensors file or a state_dict.")
+        Path | None, _model_option("FILE", "Safetensors or a checkpoint; also FILE:PART.")
     ] = None
     classes: Annotated[
         str | None,
         _model_option(
-            "NAMES", "Class names in order: a,b,c or a file with one on each line. Or their number."
+            "NAMES", "Class names in order: a,b,c or a text or JSON file. Or their number."
         ),
     ] = None
     output: Annotated[
@@ -187,18 +190,5 @@ def numbers_in(option: str, text: str | None) -> Any:
         raise InputError(f"{option} takes numbers such as 0.5,0.5,0.5, not {text!r}") from None
 
 
-def _classes(text: str | None) -> list[str] | int | None:
-    if text is None:
-        return None
-    if text.isdecimal() and not Path(text).is_file():
-        return int(text)
-    if "," in text:
-        lines = text.split(",")
-    else:
-        try:
-            lines = Path(text).read_text(encoding="utf-8-sig").splitlines()
-        except (OSError, UnicodeDecodeError) as error:
-            raise InputError(
-                f"cannot read class names from {text} as UTF-8 text: {error}"
-            ) from error
-    return [line.strip() for line in lines if line.strip()]
+def _classes(text: str | None) -> str | int | None:
+    return int(text) if text and text.isdecimal() and not Path(text).is_file() else text

@@ -1,5 +1,6 @@
 """A model's classes, and how people refer to them."""
 
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -55,5 +56,6 @@ class Classes:
 
 
 def _plain(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text)  # macOS stores é as two characters
     words = " ".join(text.replace("_", " ").casefold().split())
     return (words.lstrip("0") or "0") if words.isdecimal() else words

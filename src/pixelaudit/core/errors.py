@@ -6,27 +6,33 @@ from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, get_args
 
+from pixelaudit.core.messages import condensed, for_the_caller
+
 # What reading a missing or malformed JSON file into records can raise.
 MALFORMED = OSError, ValueError, TypeError, KeyError, AttributeError
 
 
-class InputError(ValueError):
+class _WordedError(Exception):
+    def __str__(self) -> str:
+        return for_the_caller(super().__str__())
+
+
+class InputError(_WordedError, ValueError):
     """A model, data source or setting cannot be used. The message says why, in one line."""
 
 
-class ModelError(RuntimeError):
+class ModelError(_WordedError, RuntimeError):
     """A model that passed its start-up check failed later."""
 
 
-class UnreadableError(Exception):
+class UnreadableError(_WordedError):
     """One image cannot be read; the others may still be."""
 
 
-def one_line(error: BaseException, limit: int = 240) -> str:
+def one_line(error: BaseException, limit: int = 900) -> str:
     """Describe someone else's exception briefly enough to sit inside our own message."""
     kind = "" if isinstance(error, ModelError) else f"{type(error).__name__}: "
-    text = " ".join(f"{kind}{error}".split())
-    return text if len(text) <= limit else text[:limit] + "..."
+    return condensed(f"{kind}{error}", limit)
 
 
 @contextmanager

@@ -18,11 +18,12 @@ _READABLE = (
     *(".png", ".apng", ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".webp", ".bmp", ".gif"),
     *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".avif"),
     *(".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
+    *(".heic", ".heif", ".hif", ".dcm", ".dicom", ".ima"),  # in formats.py
 )
 # These are images too, so they must be listed as errors and not passed over.
 _UNREADABLE = (
-    *(".heic", ".heif", ".hif", ".jxl", ".jxr", ".jls", ".exr", ".hdr", ".psd", ".tga", ".pcx"),
-    *(".dds", ".qoi", ".pam", ".svg", ".dcm", ".dicom", ".ima", ".nii", ".nii.gz", ".nrrd"),
+    *(".jxl", ".jxr", ".jls", ".exr", ".hdr", ".psd", ".tga", ".pcx"),
+    *(".dds", ".qoi", ".pam", ".svg", ".nii", ".nii.gz", ".nrrd"),
     *(".mha", ".mhd", ".fits", ".fit", ".svs", ".ndpi", ".czi", ".nd2", ".lif", ".lsm", ".raw"),
     *(".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".orf", ".raf", ".rw2", ".pef"),
     ".srw",

@@ -13,8 +13,8 @@ _FEWEST_ALL_WRONG, _FEWEST_ONE_ANSWER, _FEWEST_MISSED, _FEWEST_FOR_CHANCE = 5, 8
 _MOST, _NEARLY_ALL = 0.75, 0.85
 _FALSE_ALARMS = 0.05
 _ADVICE = (
-    "Check that the labels count from 0 and are in the model's order (--classes); its mean, std, "
-    "scale and channel order; its size; and its weights"
+    "Check that the labels count from 0 (--first-label) and are in the model's order (--classes); "
+    "its mean, std, scale and channel order; its size; and its weights"
 )
 
 

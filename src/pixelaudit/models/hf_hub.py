@@ -1,6 +1,7 @@
 """`hf:NAME`: a transformers classifier, with its own processor's resizing and normalisation."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pixelaudit.core.errors import InputError, one_line, require_extra
 from pixelaudit.core.framing import Framing
 from pixelaudit.models.imagenet import published_classes
 from pixelaudit.models.request import Loaded, Wanted
+from pixelaudit.models.weights import with_weights
 
 _PROBE_SIDE = 256
 
@@ -33,6 +35,8 @@ def load(text: str, wanted: Wanted) -> Loaded:
     if report["missing_keys"] and wanted.weights is None:
         missing = min(report["missing_keys"])
         raise InputError(f"{text} is not a trained classifier: it has no weights for {missing}")
+    if wanted.weights is not None:
+        module = with_weights(module, wanted.weights, partial(_with_classes, module))
 
     channels = getattr(module.config, "num_channels", 3)
     own = _Processor(text, processor, channels)
@@ -43,9 +47,13 @@ def load(text: str, wanted: Wanted) -> Loaded:
         framing = replace(framing, interpolation=Image.Resampling(int(resample)).name.lower())
     names = [str(label) for _, label in sorted(module.config.id2label.items())]
     has_names = len(names) > 1 and names[0] != "LABEL_0"
-    return Loaded(
-        module, framing, own.preprocessing, published_classes(names) if has_names else None
-    )
+    classes = published_classes(names) if has_names else None
+    return Loaded(module, framing, own.preprocessing, classes, has_weights=True)
+
+
+def _with_classes(module: Any, count: int) -> Any:
+    module.config.num_labels = count
+    return type(module)(module.config)
 
 
 class _Processor:

@@ -32,7 +32,7 @@ def load_model(
     preset: str | None = None,
     layout: Layout | None = None,
     weights: str | os.PathLike[str] | None = None,
-    classes: Sequence[str] | int | None = None,
+    classes: Sequence[str] | int | os.PathLike[str] | None = None,
     output: OutputKind | Literal["multi-label"] | None = None,
     output_name: str | int | None = None,
     threshold: float | Sequence[float] | None = None,
@@ -111,7 +111,7 @@ def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
         model = replace(
             model,
             framing=wanted.with_geometry(model.framing, name),
-            classes=wanted.classes_for(loaded.classes),
+            classes=stated if stated and stated.names else wanted.classes_for(loaded.classes),
             output=None if wanted.output == "multi-label" else wanted.output,
             rule=wanted.rule,
             output_name=None if wanted.output_name is None else str(wanted.output_name),

@@ -11,6 +11,7 @@ from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, require_choice, require_whole
 from pixelaudit.core.framing import Framing, Interpolation, parse_resize, parse_size
 from pixelaudit.core.rule import Rule
+from pixelaudit.models.class_lists import read_classes
 from pixelaudit.models.preprocessing import preset
 from pixelaudit.models.rules import stated_rule
 from pixelaudit.models.scores import OutputKind
@@ -31,7 +32,7 @@ class Wanted:
     preset: str | None = None
     layout: Layout | None = None
     weights: str | os.PathLike[str] | None = None
-    classes: Sequence[str] | int | None = None
+    classes: Sequence[str] | int | os.PathLike[str] | None = None
     output: OutputKind | Literal["multi-label"] | None = None
     output_name: str | int | None = None
     device: str = "auto"
@@ -96,6 +97,8 @@ class Wanted:
         """A count leaves a model the names that it has."""
         if self.classes is None:
             return own
+        if isinstance(self.classes, str | os.PathLike):
+            return read_classes(os.fspath(self.classes))
         if isinstance(self.classes, int | Integral):
             return own if own and own.count == self.classes else Classes(int(self.classes))
         return Classes(len(names := tuple(map(str, self.classes))), names)

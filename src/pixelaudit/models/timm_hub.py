@@ -11,7 +11,7 @@ from pixelaudit.core.errors import as_input_error
 from pixelaudit.core.framing import Framing
 from pixelaudit.models.imagenet import imagenet_classes
 from pixelaudit.models.request import Loaded, Wanted
-from pixelaudit.models.weights import load_weights
+from pixelaudit.models.weights import with_weights
 
 
 def load(text: str, wanted: Wanted) -> Loaded:
@@ -20,7 +20,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
     with as_input_error(f"cannot load timm:{name}", Exception), torch.random.fork_rng(devices=[]):
         module = timm.create_model(name, pretrained=weights is None)
     if weights is not None:
-        load_weights(module, weights)
+        module = with_weights(module, weights, lambda n: timm.create_model(name, num_classes=n))
     config = resolve_model_data_config(module)
     channels, height, width = config["input_size"]
     framing = Framing(
@@ -35,7 +35,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
 
 
 def _classes(module: Any) -> Classes | None:
-    if names := module.pretrained_cfg.get("label_names"):
+    if (names := module.pretrained_cfg.get("label_names")) and len(names) == module.num_classes:
         return Classes(len(names), tuple(map(str, names)))
     if (subset := infer_imagenet_subset(module)) is None:
         return None

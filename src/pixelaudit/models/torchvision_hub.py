@@ -12,11 +12,11 @@ from PIL import Image
 from torchvision.transforms import functional
 
 from pixelaudit.core.arrays import Pixels
-from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError, as_input_error
 from pixelaudit.core.framing import Framing
 from pixelaudit.models.imagenet import published_classes
 from pixelaudit.models.request import Loaded, Wanted
+from pixelaudit.models.weights import with_weights
 
 # With their published weights, these undo ImageNet's normalisation. Built without, they do not.
 _TWO_INPUTS = ("inception_v3", "googlenet")
@@ -49,14 +49,18 @@ def load(text: str, wanted: Wanted) -> Loaded:
         options = {
             "transform_input": not is_from_scratch,
             "init_weights": False,
-            "aux_logits": True,
+            "aux_logits": wanted.weights is None,
         }
     options |= {"image_size": side} if name.startswith("vit_") else {}
+
+    def build(class_count: int) -> Any:
+        return torchvision.models.get_model(name, num_classes=class_count, **options)
+
     with torch.random.fork_rng(devices=[]):
-        module = torchvision.models.get_model(
-            name, num_classes=(wanted.classes_for(None) or Classes(len(names))).count, **options
-        )
-    if wanted.weights is None:
+        module = usual = build(len(names))
+    if wanted.weights is not None:
+        module = with_weights(usual, wanted.weights, build)
+    else:
         with as_input_error(f"cannot load {text}", Exception, advice="--weights takes a file"):
             state = published.get_state_dict(check_hash=True, weights_only=True)
             if name.startswith("densenet"):  # its files predate the rule against dots in names
@@ -74,4 +78,7 @@ def load(text: str, wanted: Wanted) -> Loaded:
         framing = replace(framing, interpolation=steps.interpolation.value)
     elif wanted.interpolation is not None and framing.resizer:
         framing = Framing((side, side), 3, resize=steps.resize_size[0])
-    return Loaded(module, framing, {"mean": steps.mean, "std": steps.std}, published_classes(names))
+    classes = published_classes(names) if module is usual else None
+    return Loaded(
+        module, framing, {"mean": steps.mean, "std": steps.std}, classes, has_weights=True
+    )

@@ -7,6 +7,7 @@ from typing import TypeVar
 from pixelaudit.core.arrays import Pixels
 from pixelaudit.core.errors import ModelError
 from pixelaudit.models import Model
+from pixelaudit.models.runtime import ServerDownError
 
 Answer = TypeVar("Answer")
 
@@ -33,8 +34,8 @@ class CircuitBreaker:
             return [(part, call(part))] if count else []
         except ModelError as error:
             # Its traceback would keep the failed batch in memory.
-            failure = ModelError(str(error))
-        self._note_failure()
+            failure, is_unanswered = ModelError(str(error)), isinstance(error, ServerDownError)
+        self._note_failure(is_unanswered)
         if count == 1:
             return [(part, failure)]
         half = count // 2
@@ -49,10 +50,10 @@ class CircuitBreaker:
             answers += [found] if isinstance(found, ModelError) else found
         return answers
 
-    def _note_failure(self) -> None:
+    def _note_failure(self, is_unanswered: bool) -> None:
         if self._failing_since is None:
             self._failing_since = time.monotonic()
-        if time.monotonic() - self._failing_since >= _SECONDS_BETWEEN_CHECKS:
+        if is_unanswered or time.monotonic() - self._failing_since >= _SECONDS_BETWEEN_CHECKS:
             self._failing_since = None
             try:
                 self._model.logits(self._known_good[None])

@@ -2,6 +2,7 @@
 
 import time
 from datetime import timedelta
+from importlib.util import find_spec
 from types import TracebackType
 
 from rich.progress import BarColumn, Progress, TextColumn
@@ -17,7 +18,11 @@ class ProgressDisplay:
         self._total, self._advanced, self._done_before = total, 0, done_before
         self._what, self._last_text = what, ""
         self._console = plain_console(stderr=True, quiet=not enabled, soft_wrap=True)
-        self._live = enabled and (self._console.is_terminal or self._console.is_jupyter)
+        # In Jupyter, Rich needs ipywidgets to redraw a bar.
+        can_redraw = (
+            find_spec("ipywidgets") if self._console.is_jupyter else self._console.is_terminal
+        )
+        self._live = enabled and bool(can_redraw)
         self._bar = Progress(
             BarColumn(24),
             TextColumn("{task.description}", markup=False),

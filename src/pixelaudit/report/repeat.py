@@ -13,10 +13,9 @@ def repeating(run: RunReader) -> str:
     choices = {name: info.arguments.get(name, "auto") for name in ("evaluator", "precision")}
     options = {"seed": info.seed, **{k: v for k, v in choices.items() if v != "auto"}}
     optional = "limit", "bits", "window", "allow_chance", "judge", "only", "targets", "region"
-    options |= {name: info.arguments.get(name) for name in optional}
+    options |= {name: info.arguments.get(name) for name in (*optional, "first_label")}
     options = {name: value for name, value in options.items() if _is_given(value)}
-    if "bits" in options:
-        options["bits"] = int(options["bits"])
+    options |= {name: int(options[name]) for name in ("bits", "first_label") if name in options}
     if not info.arguments.get("model") or not info.arguments.get("data"):
         given = "".join(f", {name}={value!r}" for name, value in options.items())
         labels = ", labels" if info.labels == "given" else ""

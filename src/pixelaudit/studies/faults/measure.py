@@ -7,13 +7,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from pixelaudit.api.result import Result
 from pixelaudit.attacks import Attack, Corners, Random
 from pixelaudit.core.errors import InputError, ModelError, require_whole
 from pixelaudit.core.files import refuse_used_folder
+from pixelaudit.core.scratch import Scratch
 from pixelaudit.core.text import counted
 from pixelaudit.data import open_data
 from pixelaudit.engine import resume
@@ -81,7 +81,7 @@ def faults(
     options = AccessOptions(evaluator, batch_size=batch_size)
     seed = require_whole("seed", seed, least=0)
     limit = None if limit is None else require_whole("limit", limit)
-    scratch = TemporaryDirectory(prefix="pixelaudit-") if out is None else None
+    scratch = Scratch() if out is None else None
     folder = Path(scratch.name if scratch else out or "").expanduser()
 
     with ExitStack() as stack:
