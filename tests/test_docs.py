@@ -29,10 +29,26 @@ def trained():
     return net
 nin = resnet20 = trained
 """
+INSPECTOR = """
+import torch
+class build(torch.nn.Module):
+    def forward(self, x):
+        return 20 * x.mean((2, 3))[:, :2] - 10
+"""
 
 
 def blocks(page):
     return re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def write_parts():
+    """Red stands for a scratch, and green for a dent."""
+    Path("inspector.py").write_text(INSPECTOR)
+    Path("parts").mkdir()
+    table = next(text for _, text in blocks(ROOT / "docs/service.md") if "file,scratch" in text)
+    Path("parts/labels.csv").write_text(table)
+    for name, *marks in (row.split(",") for row in table.split()[1:]):
+        Image.new("RGB", (8, 8), (*(250 * int(mark) for mark in marks), 0)).save(f"parts/{name}")
 
 
 @pytest.fixture
@@ -45,6 +61,7 @@ def names(tmp_path, monkeypatch):
         next(t for _, t in blocks(ROOT / "docs/service.md") if "# serve" in t)
     )
     monkeypatch.syspath_prepend(tmp_path)
+    write_parts()
     exec(code, own := {})
     torch.manual_seed(0)
     net = own["build"]()

@@ -109,12 +109,6 @@ def test_columns_give_their_order_to_a_model_without_names(tmp_path):
 @pytest.mark.parametrize(
     ("name", "table", "cause"),
     [
-        (
-            "labels.csv",
-            "image,red,green\nim7,1,0\nim800,1,1",
-            "line 3: im800 has a 1 for 2 classes",
-        ),
-        ("labels.csv", "image,red,green\nim7,0,0\nim800,0,1", "line 2: im7 has a 1 for 0 classes"),
         ("labels.csv", "image,male,female,finding\nim7,1,0,a\nim800,0,1,b", "say which"),
         ("labels.csv", "id,label\nim7,red 1 2 3 4 green 5 6 7 8", "boxes are of 2 classes"),
         ("metadata.jsonl", '{"file_name": "im7.png", "label": [0, 1]}', "not one label"),
@@ -129,3 +123,10 @@ def test_what_is_not_one_label_is_refused(name, table, cause, tmp_path):
 def test_captions_are_not_labels(tmp_path):
     root = folder(tmp_path, '{"file_name": "im7.png", "text": "a red square"}', "metadata.jsonl")
     assert not pa.open_data(root).has_labels
+
+
+@pytest.mark.parametrize(("row", "ones"), [("1,1,0", 2), ("0,0,0", 0)])
+def test_a_model_that_answers_one_class_refuses_a_row_with_none_or_several(tmp_path, row, ones):
+    root = folder(tmp_path, f"image,red,green,blue\nim7,1,0,0\nim800,{row}")
+    with pytest.raises(pa.InputError, match=f"im800.png has a 1 for {ones} classes"):
+        labels_of(root)

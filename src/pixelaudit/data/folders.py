@@ -81,11 +81,14 @@ def _from_table(root: Path, files: Sequence[str], table: LabelTable, depth: Dept
         notes.append(f"The table lists images of several splits, taken together: {some(splits)}.")
     dataset = of_files(root, listed, depth).noting(*notes)
     if table.class_names:
+        marks = np.zeros((len(values), len(table.class_names)), np.uint8)
+        for row, columns in zip(marks, values, strict=True):
+            row[np.array(columns, int)] = 1
         return replace(
-            dataset,
-            labels=np.array(values),
+            with_labels(dataset, marks),
             label_names=table.class_names,
             labels_are_indices=False,
+            has_model_indices=False,
         )
     return with_labels(dataset, values if is_numeric else list(map(str, values)))
 

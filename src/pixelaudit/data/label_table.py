@@ -29,6 +29,8 @@ _MISSING = re.compile(r"|NaN|nan|N/?A|n/a|NULL|#[A-Z/0]+[!?]?")
 # Kaggle's ImageNet tables follow each WordNet id with the four edges of a box.
 _BOXES = re.compile(r"([^\W\d]\w*( -?[\d.]+){4}( |$))+")
 
+Label = int | str | tuple[int, ...]  # the last is the columns that have a 1
+
 
 class NoLabelsError(InputError):
     """The file does not pair the folder's images with anything that could be a label."""
@@ -37,7 +39,7 @@ class NoLabelsError(InputError):
 @dataclass(frozen=True)
 class LabelTable:
     path: Path
-    labels: dict[int, int | str]  # by the image's index
+    labels: dict[int, Label]  # by the image's index
     column: str  # as a note names it
     absent: list[str]  # the images that it lists and the folder lacks
     class_names: list[str]  # if it has a column for each class; the labels then index these
@@ -62,17 +64,17 @@ def read_label_table(
     else:
         described = f"the columns {some(class_columns.names)}"
 
-    def label_in(cells: list[str], place: str) -> int | str:
+    def label_in(cells: list[str], place: str) -> Label:
         name = _cell(cells, column)
         if class_columns is not None:
-            return _only_class(path, class_columns.marked(cells), f"{place}: {name}")
+            return tuple(class_columns.marked(cells))
         if _MISSING.fullmatch(_cell(cells, chosen)):
             raise InputError(f"{place}: {name} has no label")
         if chosen == len(header) - 1 and _cell(cells, chosen + 1).isdecimal():
             raise InputError(f"{place}: {name} has a second number after its label; give it one")
         return _label(cells[chosen], place)
 
-    labels: dict[int, int | str] = {}
+    labels: dict[int, Label] = {}
     lines: dict[int, int] = {}
     absent: dict[str, int] = {}
     for line, cells in rows:
@@ -92,15 +94,6 @@ def read_label_table(
     _require_one_kind(path, labels, lines)
     names = class_columns.names if class_columns else []
     return LabelTable(path, labels, described, list(absent), names)
-
-
-def _only_class(path: Path, marked: list[int], image: str) -> int:
-    if len(marked) != 1:
-        raise InputError(
-            f"{image} has a 1 for {len(marked)} classes, and an audit needs exactly one: "
-            f"to audit a model for one of them, name its column (--labels {path}:COLUMN)"
-        )
-    return marked[0]
 
 
 def _read_rows(
@@ -278,7 +271,7 @@ def _label(text: str, place: str) -> int | str:
     return int(value)
 
 
-def _require_one_kind(path: Path, labels: dict[int, int | str], lines: dict[int, int]) -> None:
+def _require_one_kind(path: Path, labels: dict[int, Label], lines: dict[int, int]) -> None:
     """A stray word among indices would turn them all into names."""
     words = [index for index, label in labels.items() if isinstance(label, str) and len(label) > 1]
     numbers = sum(isinstance(label, int) for label in labels.values())

@@ -121,7 +121,8 @@ def _as_read(
         if len(value) > 1 and is_multi_hot(value):
             raise InputError(
                 f"{dataset.names[index]} has a 1 for {value.sum():g} classes, and the model "
-                "answers one: if each output is a label, say --output multi-label (output=)"
+                "answers one: if each output is a label, say --output multi-label. To audit "
+                "one column of a table, say --labels TABLE:COLUMN"
             )
         raise InputError(
             f"item {index} of {dataset.source} has the label {value}, "

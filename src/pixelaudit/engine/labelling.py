@@ -29,7 +29,7 @@ class Labelling:
         return replace(sample, label=label, details=details)
 
     def classes_of(self, index: int) -> list[int]:
-        """None for an item that cannot be read, and holds its label itself."""
+        """There are none for an item that cannot be read, and holds its label itself."""
         try:
             if self.labels_of is not None:
                 return self.labels_of(index)
