@@ -128,7 +128,8 @@ def audit(
         if needs_check := not (stored and resume.has_had_check(stored, len(indices))):
             setup = checked(setup, surveyed, allow_chance)
         if service:
-            uploads = [a.upload for a in [*wanted, *file_suite() * with_files] if a.upload]
+            on_files = [*wanted, *file_suite()] if with_files else wanted
+            uploads = [attack.upload for attack in on_files if attack.upload]
             if not uploads:
                 raise InputError(
                     "a judge takes files, and no attack makes any: add file=jpeg to one"
