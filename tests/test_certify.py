@@ -182,8 +182,8 @@ def test_models_that_no_proof_holds_for_are_refused():
     rng, images = np.random.default_rng(0), noise(4)
     for reason, model in {
         "random": lambda x: brightest(x) + rng.normal(size=(len(x), 2)),
-        "batch": lambda x: brightest(x) + [0, x.mean() / 10],
-        "rest of the batch": lambda x: brightest(x) + [0, len(x) / 100],
+        "batch": lambda x: brightest(x) + np.array([0, x.mean() / 10]),
+        "rest of the batch": lambda x: brightest(x) + np.array([0, len(x) / 100]),
     }.items():
         with pytest.raises(pa.InputError, match=f"cannot be certified.*{reason}"):
             certify(pa.defended(model, SMALL), images)
@@ -290,10 +290,8 @@ def test_the_detector_flags_every_success_on_the_images_that_it_certifies(tmp_pa
 
 @pytest.mark.parametrize("evaluator", ["cone", "dense"])
 def test_trying_every_value_agrees_with_the_model_itself(evaluator):
-    net, images = (
-        small_cnn(channels=1),
-        noise(6, 9, 7, 1) // np.uint8([1, 4] * 3)[:, None, None, None],
-    )
+    net, images = small_cnn(channels=1), noise(4, 5, 4, 1)
+    images[::2] //= 4
     result = certify(net, images, evaluator=evaluator)
     expected = []
     for outcome in result.outcomes:

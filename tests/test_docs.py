@@ -18,6 +18,7 @@ from pixelaudit.cli.main import app, main
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 STAND_INS = {r"timm:\S+|zoo:nin": "net.py:trained", r"\bcifar10\b": "photos"}
+STAND_INS[r"(-a cascade\S+file=jpeg)"] = r"\1,queries=6"
 # These need a download, a cluster or many minutes. Other tests run them small.
 ONLY_PARSED = {"demo", "train", "reproduce", "--ray"}
 TRAINED = """
@@ -28,10 +29,26 @@ def trained():
     return net
 nin = resnet20 = trained
 """
+INSPECTOR = """
+import torch
+class build(torch.nn.Module):
+    def forward(self, x):
+        return 20 * x.mean((2, 3))[:, :2] - 10
+"""
 
 
 def blocks(page):
     return re.findall(r"```(\w*)\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def write_parts():
+    """Red stands for a scratch, and green for a dent."""
+    Path("inspector.py").write_text(INSPECTOR)
+    Path("parts").mkdir()
+    table = next(text for _, text in blocks(ROOT / "docs/service.md") if "file,scratch" in text)
+    Path("parts/labels.csv").write_text(table)
+    for name, *marks in (row.split(",") for row in table.split()[1:]):
+        Image.new("RGB", (8, 8), (*(250 * int(mark) for mark in marks), 0)).save(f"parts/{name}")
 
 
 @pytest.fixture
@@ -40,6 +57,11 @@ def names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = blocks(ROOT / "docs/your-model.md")[0][1]
     Path("net.py").write_text(code + TRAINED)
+    Path("serve.py").write_text(
+        next(t for _, t in blocks(ROOT / "docs/service.md") if "# serve" in t)
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    write_parts()
     exec(code, own := {})
     torch.manual_seed(0)
     net = own["build"]()

@@ -30,7 +30,7 @@ _ROUNDINGS = {"QuantizeLinear", "DynamicQuantizeLinear", "Round", "Floor", "Ceil
 
 
 def converted(backend: RuntimeBackend, output: str, probes: Pixels) -> TorchBackend:
-    """It gives the scores in `output`, or those before it if that is an argmax.
+    """It gives the scores in `output`, or those before it if that is an argmax or a ZipMap.
 
     Any error says why the model cannot be converted.
     """
@@ -72,6 +72,8 @@ def converted(backend: RuntimeBackend, output: str, probes: Pixels) -> TorchBack
 def _before_argmax(graph: onnx.GraphProto, output: str) -> str:
     makers = {name: node for node in graph.node for name in node.output}
     last = makers[output]
+    if last.op_type == "ZipMap":
+        return str(last.input[0])
     while last.op_type in _KEEPS_ANSWER and last.input[0] in makers:
         last = makers[last.input[0]]
     return last.input[0] if last.op_type == "ArgMax" else output
@@ -166,7 +168,7 @@ class _Batched(torch.nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         scores = torch.vmap(self._run)(images[:, None]) if self._is_mapped else self._run(images)
-        return scores.reshape(len(images), -1)
+        return (scores if scores.is_floating_point() else scores.float()).reshape(len(images), -1)
 
     def _run(self, images: Tensor) -> Tensor:
         if self._signature.form != "images":

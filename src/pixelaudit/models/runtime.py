@@ -19,6 +19,10 @@ from pixelaudit.models.provenance import Provenance
 from pixelaudit.models.signature import Signature
 
 
+class ServerDownError(ModelError):
+    """A request went unanswered through all of its retries."""
+
+
 @dataclass(frozen=True)
 class Runtime:
     run: Callable[[NDArray[Any]], Outputs]
@@ -27,6 +31,7 @@ class Runtime:
     workers: int = 1  # calls at once
     max_batch: int | None = None
     files: tuple[Path, ...] = ()  # that hold its weights
+    max_bytes: int | None = None  # of a call's input, unless one image is more
 
 
 class RuntimeBackend:
@@ -39,6 +44,10 @@ class RuntimeBackend:
     def __reduce__(self) -> tuple[Any, ...]:
         return RuntimeBackend, (self.runtime, self.preprocessing)
 
+    def one_at_a_time(self) -> "RuntimeBackend":
+        signature = replace(self.runtime.signature, batch=1)
+        return RuntimeBackend(replace(self.runtime, signature=signature), self.preprocessing)
+
     def weights_digest(self) -> str | None:
         digests = []
         for file in self.runtime.files:
@@ -49,6 +58,8 @@ class RuntimeBackend:
     def __call__(self, images: Pixels) -> Outputs:
         runtime = self.runtime
         size = runtime.signature.batch or runtime.max_batch or len(images)
+        if runtime.max_bytes and not runtime.signature.batch:
+            size = min(size, max(runtime.max_bytes // (images[0].size * runtime.dtype.itemsize), 1))
         calls = -(-len(images) // size)
         share = size * -(-calls // runtime.workers)
         if share >= len(images):
@@ -60,8 +71,10 @@ class RuntimeBackend:
         run, signature, count = self.runtime.run, self.runtime.signature, len(images)
         if signature.batch and count % size:
             images = np.resize(images, (count + -count % size, *images.shape[1:]))
-        inputs = self._inputs(images)
-        parts = (inputs[start : start + size] for start in range(0, len(inputs), size))
+        # Small calls are prepared together. A server's are not, so that it never waits for long.
+        step = size if self.runtime.max_batch else len(images)
+        prepared = (self._inputs(images[at : at + step]) for at in range(0, len(images), step))
+        parts = (some[at : at + size] for some in prepared for at in range(0, len(some), size))
         replies = [_by_image(run(p.reshape(signature.shape_for(p.shape))), len(p)) for p in parts]
         return {name: output[:count] for name, output in _joined(replies).items()}
 

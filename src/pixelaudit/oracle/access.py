@@ -39,6 +39,7 @@ Precision = Literal["auto", "float32"]
 _DENSE_PIXELS, _GRADIENT_PIXELS, _LANE_PIXELS = (2**16, 2**22), (2**17, 2**23), (2**21, 2**25)
 _OUTSIDE_PIXELS = 2**18
 _EXHAUSTIVE_LANES = 4  # each image takes seconds, and is stored only when its batch ends
+_SERVED_PIXELS = 2**21  # a server waits between batches, so they are few and large
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,12 @@ class Access:
         if skips_decision:
             self.unsaturated = self.unsaturated or self._scores
             self.reasons.append("searches read the scores before its answer")
-        for form in (self.unsaturated, self._scores, reference, self.gradients.rough):
+        # Photos go one at a time, where Winograd's larger weights cost more than they save.
+        self._alone = self._scores
+        if any(attack.file for attack in attacks) and self.gradients.for_one_image:
+            self._alone = self.gradients.for_one_image()
+            self._alone.backoff = self._scores.backoff
+        for form in (self.unsaturated, self._scores, self._alone, reference, self.gradients.rough):
             if form is not None:
                 form.defence = model.defence
         if model.masking is not None:
@@ -146,8 +152,9 @@ class Access:
     def behind(self, stage: Filter, judge: Judge) -> "Access":
         """For searches whose images pass through `stage` first, and which `judge` confirms."""
         access = copy.copy(self)
-        access._scores = self._scores.behind(stage)
-        access._black_box_scores = self._black_box_scores.behind(stage)
+        access._scores = access._black_box_scores = self._alone.behind(stage)
+        if self._black_box_scores is not self._scores:
+            access._black_box_scores = self._black_box_scores.behind(stage)
         access.unsaturated = self.unsaturated and self.unsaturated.behind(stage)
         rough = self.gradients.rough
         access.gradients = replace(self.gradients, rough=rough and rough.behind(stage))
@@ -243,6 +250,7 @@ class Access:
     def _put_forms_behind_masking(self) -> None:
         masked, rough = partial(behind_masking, model=self.model), self.gradients.rough
         self._scores, self._black_box_scores = masked(self._scores), masked(self._black_box_scores)
+        self._alone = self._scores  # the views of one photo are a batch
         self.unsaturated = self.unsaturated and masked(self.unsaturated)
         self.gradients = replace(self.gradients, rough=rough and masked(rough))
 
@@ -260,5 +268,6 @@ class Access:
     def _reference_batch(self) -> int:
         is_outside = not isinstance(self._searched.backend, TorchBackend)
         pixels = _OUTSIDE_PIXELS if is_outside else _DENSE_PIXELS[self._on_gpu]
+        pixels = _SERVED_PIXELS if self._searched.provenance.is_served else pixels
         size = images_within(pixels, self._image.shape, most=4096 if self._on_gpu else 256)
         return self._options.batch_size or size

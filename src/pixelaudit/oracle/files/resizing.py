@@ -1,20 +1,20 @@
 """A model's resizing as a stage. It is linear, and works on rows and on columns in turn."""
 
+import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, get_args
 
 import numpy as np
 from PIL import Image
 from scipy import sparse
 
-from pixelaudit.core.arrays import Floats, Pixels
+from pixelaudit.core.arrays import LUMA, Floats, Pixels
 from pixelaudit.core.errors import ModelError
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.framing import Framing, Interpolation
 from pixelaudit.core.resize import Crop, crop_of, frame
 
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # how Pillow makes colours grey
 _IMPULSES_AT_ONCE = 256
 # In grey levels. Two libraries that resize in the same way differ by less than one.
 _MOST_MISMATCH = 8
@@ -31,18 +31,23 @@ class Resizing(Filter):
         else:
             crop, kernel = _observed(self._framing, photo)
         self.weights = _weights(photo, crop, kernel, framing)
+        self.scale = math.sqrt(crop.height * crop.width / (height * width))
 
     def __call__(self, images: Pixels) -> Pixels:
         return np.stack([frame(image, self._framing) for image in images])
 
     @property
     def backward(self) -> Callable[[Floats], Floats]:
-        return self._transposed
+        return partial(self._transposed, *(weights.T for weights in self.weights))
 
-    def _transposed(self, slopes: Floats) -> Floats:
-        rows, columns = self.weights
-        found = along_both(rows.T, columns.T, slopes)
-        return found if found.shape[3] == self._channels else found * _LUMA
+    def backward_to_cells(self, sums: tuple[Any, Any]) -> Callable[[Floats], Floats]:
+        """The same, summed over cells, without ever taking the photo's size."""
+        rows, columns = (own @ weights.T for own, weights in zip(sums, self.weights, strict=True))
+        return partial(self._transposed, rows, columns)
+
+    def _transposed(self, rows: Any, columns: Any, slopes: Floats) -> Floats:
+        found = along_both(rows, columns, slopes)
+        return found if found.shape[3] == self._channels else found * LUMA
 
 
 def along_both(rows: Any, columns: Any, images: Pixels | Floats) -> Floats:
