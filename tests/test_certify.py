@@ -187,7 +187,7 @@ def test_models_that_no_proof_holds_for_are_refused():
     }.items():
         with pytest.raises(pa.InputError, match=f"cannot be certified.*{reason}"):
             certify(pa.defended(model, SMALL), images)
-    with pytest.raises(pa.InputError, match="--defence masking:pixels=1"):
+    with pytest.raises(pa.InputError, match="the defence masking:pixels=1"):
         certify(small_cnn(), images)
     with pytest.raises(pa.InputError, match="1 pixel and no more"):
         certify(pa.defended(small_cnn(), SMALL), images, pixels=2)

@@ -71,8 +71,8 @@ def test_an_onnx_model_is_certified_and_saved_like_its_module(tmp_path):
 def test_what_cannot_be_saved_leaves_no_file(tmp_path):
     class Branching(nn.Module):
         def forward(self, x):
-            scores = x.mean((2, 3))
-            return scores if x.shape[0] == 2 else -scores if x.shape[0] == 9 else scores
+            scores = x.mean((2, 3)) - 1
+            return scores if x.shape[0] < 9 else -scores
 
     with pytest.raises(pa.InputError, match="cannot be seen from PyTorch"):
         pa.save_model(lambda x: x.mean((1, 2)) - 9, tmp_path / "a.onnx", noise(2))

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +64,7 @@ def _with_probes(model: Model, images: Any) -> tuple[Model, Pixels]:
         images = cloudy_image((*(model.framing.size or ()), model.framing.channels or 3), rng)[None]
     dataset = open_data(images)
     indices = dataset.sample(_COMPARED, 0)
-    setup = prepare(replace(model, doubt=""), dataset, indices, [])  # no answer is judged here
+    setup = prepare(model, dataset, indices, [])
     given = [item.clean for i in indices if (item := read_item(setup, i)).clean is not None]
     noise = rng.integers(256, size=setup.first.shape, dtype=np.uint8)
     return setup.model, np.stack([*given, noise, cloudy_image(noise.shape, rng)])

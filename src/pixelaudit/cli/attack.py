@@ -1,7 +1,7 @@
 """The commands that attack a model."""
 
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, cast
 
@@ -9,8 +9,12 @@ from typer import Argument, Option
 
 import pixelaudit as pa
 from pixelaudit.cli import options as o
-from pixelaudit.cli.output import INTERRUPTED, new_folder, present, print_summary, say, show
-from pixelaudit.core.errors import InputError
+from pixelaudit.cli.output import (
+    new_folder,
+    present,
+    present_run,
+    show,
+)
 from pixelaudit.core.files import refuse_used_folder
 
 _ATTACK_HELP = (
@@ -83,20 +87,16 @@ def run(
     aims = None
     if targets is not None:
         aims = pa.open_data(data, targets, bits=bits, window=window, first_label=first_label)
-    try:
-        with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
-            result = pa.audit(
-                settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
-                evaluator=cast(Any, evaluator), precision=cast(Any, precision),
-                batch_size=batch_size, allow_chance=allow_chance, judge=judge, ray=ray,
-                workers=workers, only=only.split(",") if only else (), targets=aims, region=region,
-            )  # fmt: skip
-    except KeyboardInterrupt:
-        with suppress(InputError):  # it was stopped before there was a run
-            print_summary(pa.open_run(folder), as_json)
-            say(f"Stopped. The same command with --out {folder} goes on.")
-        return INTERRUPTED
-    return present(result, as_json, fail_under or ())
+
+    def job() -> "pa.Result":
+        return pa.audit(
+            settings.load(model), dataset, attacks=attacks, seed=seed, limit=limit, out=folder,
+            evaluator=cast(Any, evaluator), precision=cast(Any, precision),
+            batch_size=batch_size, allow_chance=allow_chance, judge=judge, ray=ray,
+            workers=workers, only=only.split(",") if only else (), targets=aims, region=region,
+        )  # fmt: skip
+
+    return present_run(job, folder, as_json, fail_under or ())
 
 
 @o.with_model_options

@@ -16,7 +16,7 @@ def why_not_certifiable(model: Model, image: Pixels, pixels: float) -> str:
     """It goes on from "... cannot be certified, because", and is empty if the model can be."""
     if not model.rule.gives_one_class:
         return "a certificate is for one class, and it gives several labels or its top few"
-    advice = f"add --defence masking:pixels={pixels:g} (pa.defended)"
+    advice = f"give it the defence masking:pixels={pixels:g}"
     if model.masking is None and (pixels > 1 or image.shape[2] > 1):
         return f"without masking, only one pixel of a grey image has few enough values: {advice}"
     if model.masking is not None and pixels > model.masking.pixels:
