@@ -338,6 +338,11 @@ def test_defend_has_the_certified_row_and_names_the_best_choice():
     assert "Certified" in str(found)
 
 
+def test_the_detectors_that_defend_tries_take_grey_images():
+    detector = pa.defences.FeatureSqueezing(model=pa.load_model(brightest))
+    assert detector.score(flat(9, channels=1)) == [0]
+
+
 def test_hardening_on_masked_views_raises_certified_accuracy(tmp_path):
     """One pixel gives the class away, and so does the brightness, which the model ignores."""
     labels = np.arange(200) % 2

@@ -103,7 +103,8 @@ class Result:
         `0.4` or `"40%"` is for the lowest accuracy in the run. `"pixels=1:40%"`,
         `"linf=2/255:40%"` and `"l2=0.5:40%"` are for one threat model, and `"clean:95%"` is for
         none. `"linf=4/255,class=defect:85%"` is for the recall of one class, and `file=jpeg` leaves
-        out all but those files. A partial run misses them all.
+        out all but those files. `"certified:75%"` is for certified accuracy. A partial run misses
+        them all.
         """
         parsed = list(map(Threshold.parse, thresholds))
         with self.store.snapshot() as run:

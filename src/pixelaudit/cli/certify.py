@@ -26,6 +26,7 @@ def certify(
         ),
     ] = None,
     labels: o.Labels = None,
+    first_label: o.FirstLabel = None,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", help="A new folder, or a run to go on with. Default: one in runs/."),
@@ -54,7 +55,7 @@ def certify(
     defences = map(pa.defences.parse, settings.defence or ())
     usual = next((d.pixels for d in defences if isinstance(d, pa.defences.Masking)), 1)
     pa.check_job([f"certify:pixels={pixels or usual}", *attacks], folder, fail_under or ())
-    dataset = pa.open_data(data, labels, bits=bits, window=window)
+    dataset = pa.open_data(data, labels, bits=bits, window=window, first_label=first_label)
 
     def job() -> "pa.Result":
         return pa.certify(

@@ -67,7 +67,8 @@ FailUnder = Annotated[
     Option(
         metavar="[BUDGET:]SHARE",
         help="Exit with status 1 if robust accuracy is lower: 40%, pixels=1:40%, l2=0.5:40%, "
-        "linf=2/255,class=cat:40%, file=jpeg:40%, target=cat:40% or clean:95%. May be repeated.",
+        "linf=2/255,class=cat:40%, file=jpeg:40%, target=cat:40%, certified:40% or clean:95%. "
+        "May be repeated.",
     ),
 ]
 Ray = Annotated[str | None, _speed_option("local|ADDRESS", "Share the work among Ray's workers.")]
@@ -137,7 +138,7 @@ class ModelOptions:
         list[str] | None,
         _model_option(
             "NAME:KEY=VALUE",
-            "A filter in front of the model: bit-depth, median, gaussian, jpeg or repair.",
+            "In front of the model: masking, bit-depth, median, gaussian, jpeg or repair.",
         ),
     ] = None
     device: Device = "auto"

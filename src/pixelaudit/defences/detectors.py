@@ -198,7 +198,8 @@ def _non_local_means(images: Pixels) -> Pixels:
     """A search window of 13, patches of 3 and a strength of 2 levels."""
     from skimage.restoration import denoise_nl_means
 
+    planes, axis = (images, 2) if images.shape[3] == 3 else (images[..., 0], None)
     smooth = [
-        denoise_nl_means(image / np.float32(255), 3, 6, 2 / 255, channel_axis=2) for image in images
+        denoise_nl_means(one / np.float32(255), 3, 6, 2 / 255, channel_axis=axis) for one in planes
     ]
     return to_bytes(np.reshape(smooth, images.shape) * 255)

@@ -207,8 +207,8 @@ class Task:
         [search] = self.searches
         if search.reason in (StopReason.EVERY_VIEW, StopReason.EVERY_VALUE):
             return Status.CERTIFIED, search.reason
-        has_searched = self._stage.name == "every-value"
-        return Status.NOT_FOUND if has_searched else Status.UNCERTIFIED, search.reason
+        is_exhaustive = self._stage.ignores_scores
+        return Status.NOT_FOUND if is_exhaustive else Status.UNCERTIFIED, search.reason
 
     def _has_learnt(self) -> bool:
         """A few known pixels are no search. Trying every corner needs no guidance."""

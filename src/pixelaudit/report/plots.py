@@ -65,13 +65,18 @@ def _accuracy(summary: Summary, norm: Norm, upload: Upload | None) -> Plot | Non
     axes.fill_between(limits, *np.transpose([rate.interval for rate in rates]), alpha=0.2, lw=0)
     marker = "o" if len(rates) <= _MOST_MARKERS else ""
     axes.plot(limits, [rate.value for rate in rates], marker=marker, clip_on=False)
+    caption = "The band is the 95% interval."
+    if norm == "pixels" and upload is None and summary.certified:
+        floors = [(threat.radius, rate.value or 0) for threat, rate in summary.certified.items()]
+        axes.plot(*np.transpose(floors), marker="^", linestyle="", clip_on=False)
+        caption += " A triangle is certified accuracy, which no attack can go below."
     axes.set(xlabel=_AXES[norm], ylim=(0, 1), xlim=(0, limits[-1]))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=norm != "l2"))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(axis="y")
     title = f"Accuracy against {NORM_NAMES.get(norm, norm)}"
     title += f" in a {upload} file" if upload else ""
-    return Plot(title, "The band is the 95% interval.", figure)
+    return Plot(title, caption, figure)
 
 
 def _queries(run: RunReader, summary: Summary) -> Plot | None:

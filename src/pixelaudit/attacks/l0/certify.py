@@ -35,6 +35,9 @@ class Certify(L0Attack):
     def stages(self, model: ModelTraits) -> list[Stage]:
         return [Stage(EveryView(pixels=self.pixels) if model.is_masked else EveryValue())]
 
+    def at_full_strength(self) -> Self:
+        return self
+
     @property
     def edits_one_pixel(self) -> bool:
         return True
@@ -63,6 +66,10 @@ class EveryValue(Certify):
 
     def default_queries(self, shape: Shape) -> int:
         return shape[0] * shape[1] * _LEVELS
+
+    @property
+    def ignores_scores(self) -> bool:
+        return True
 
     def run(self, oracle: Oracle, batch: Batch) -> None:
         count, area = len(batch), math.prod(batch.images.shape[1:3])

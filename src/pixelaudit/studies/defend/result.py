@@ -111,7 +111,7 @@ def _advice(attack: str, rows: list[Measure]) -> str:
     best = max(rows, key=lambda row: (share(row.fresh_accuracy), share(row.certified)))
     kept = percent(best.fresh_accuracy or _NONE)
     if best.kind == "none":
-        text = f"Against {attack}, nothing here does better than {best.name}, which keeps {kept}"
+        text = f"Against {attack}, the best choice is to add nothing: the model keeps {kept}"
     else:
         text = f"Against {attack}, the best choice is {best.name}, which keeps {kept}"
         text += f" where {rows[0].name} keeps {percent(rows[0].fresh_accuracy or _NONE)}"
