@@ -38,6 +38,14 @@ def test_cone_agrees_with_dense_on_any_network(network, is_wide):
         np.testing.assert_allclose(found, expected, atol=1e-4, rtol=0)
 
 
+def test_a_strided_convolution_of_one_channel_into_one_column():
+    parts = nn.Conv2d(1, 16, (2, 3), (1, 2)), nn.Flatten(), nn.Linear(64, 3)
+    [image] = noise(1, 5, 3, 1)
+    model, access = access_to(pa.load_model(nn.Sequential(*parts)), image, "de:pixels=3")
+    assert "of the model at start-up" in access.reasons[0]
+    np.testing.assert_allclose(*score(model, access, probes(image, 5, pixels=3)), atol=1e-4)
+
+
 @given(networks())
 def test_folded_graph_agrees_with_the_module(network):
     net, shape = network

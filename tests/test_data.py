@@ -140,9 +140,9 @@ def test_a_broken_file_is_listed_and_the_rest_finish(tmp_path):
         audit(constant, tmp_path)
     result = audit(pa.load_model(constant, size=6), tmp_path, attacks="random:queries=5")
     assert [(o.name, o.status) for o in result.outcomes] == [
-        ("a.png", "not_found"),
+        ("a.png", "inconclusive"),
         ("b.png", "error"),
-        ("c.png", "not_found"),
+        ("c.png", "inconclusive"),
     ]
     assert result.info.size == [6, 6, 3]
     assert "predictions stand in" in str(result)

@@ -75,7 +75,11 @@ class Conv:
 
     def _convolve(self, input: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
         _, stride, padding, dilation = zip(*self.footprints, strict=True)
-        return functional.conv2d(input, self.weight, bias, stride, padding, dilation, self.groups)
+        # With AVX-512, PyTorch gives garbage for one channel, a stride and a single output column.
+        is_one_column = input.shape[1] == 1 and self.footprints[1].outputs(input.shape[3]) == 1
+        stride = (stride[0], 1) if is_one_column else stride
+        maps = functional.conv2d(input, self.weight, bias, stride, padding, dilation, self.groups)
+        return channels_last(maps[..., :1]) if is_one_column else maps
 
     def cost(self, height: int, width: int) -> float:
         """Time for one input of this size, in multiply-adds."""

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 import torch
 from pydantic import Field, PositiveInt
 
+from pixelaudit import attacks
 from pixelaudit.attacks.base import Access, L0Attack, ModelTraits, Round, Shape, Stage
 from pixelaudit.attacks.l0.known import KnownPixels
 from pixelaudit.attacks.l0.pixel.constants import (
@@ -20,7 +21,6 @@ from pixelaudit.attacks.l0.pixel.constants import (
 )
 from pixelaudit.attacks.l0.pixel.fewest import fewest_pixels
 from pixelaudit.attacks.l0.pixel.search import SwapSearch
-from pixelaudit.attacks.l0.pixel_labels import PixelLabels
 from pixelaudit.attacks.lp.rays import RayS
 from pixelaudit.core.outcome import StopReason
 from pixelaudit.core.threat import L0, ThreatModel
@@ -77,7 +77,7 @@ class Pixel(L0Attack):
         ]
         if self.pixels == "min":
             return [Stage(self), *later]
-        by_labels = PixelLabels(pixels=pixels, give_up=self.give_up, **common)
+        by_labels = attacks.PixelLabels(pixels=pixels, give_up=self.give_up, **common)
         first = [Stage(self), Stage(by_labels, "blind")]
         if self.access == "gradients" and pixels > 1 and math.prod(model.shape[:2]) <= SMALL_IMAGE:
             # A greedy search can end in a poor set, and one without gradients takes another path.
