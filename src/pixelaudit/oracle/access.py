@@ -37,9 +37,9 @@ Precision = Literal["auto", "float32"]
 
 # Pixels in a batch, on a CPU and on a GPU; and in all the images that a pixel attack holds at once.
 _DENSE_PIXELS, _GRADIENT_PIXELS, _LANE_PIXELS = (2**16, 2**22), (2**17, 2**23), (2**21, 2**25)
-_OUTSIDE_PIXELS = 2**18
+# A server idles at the end of each batch, so its batches are longer.
+_OUTSIDE_PIXELS, _SERVED_PIXELS = 2**18, 2**21
 _EXHAUSTIVE_LANES = 4  # each image takes seconds, and is stored only when its batch ends
-_SERVED_PIXELS = 2**21  # a server waits between batches, so they are few and large
 
 
 @dataclass(frozen=True)
