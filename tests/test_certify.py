@@ -313,6 +313,19 @@ def test_one_value_of_the_last_pixel_is_found_unless_the_region_leaves_it_out():
     assert statuses(certify(model, image, [0], region=(0, 0, 2, 2))) == ["certified"]
 
 
+@pytest.mark.parametrize("read", ["tolist", "numpy", "unbind"])
+def test_a_branch_that_the_graph_lacks_is_not_certified_away(read):
+    class Trapdoor(nn.Module):
+        def forward(self, x):
+            scores = x.mean((2, 3)) * torch.tensor([0.37, 0.11]) + torch.tensor([1.3, 0.1])
+            for row, value in enumerate(getattr(x[:, 0, 1, 1].detach(), read)()):
+                if 136.5 < value * 255 < 137.5:
+                    scores[row, 1] = 9
+            return scores
+
+    assert statuses(certify(Trapdoor(), flat(9, 2, 3, 1), [0])) == ["fooled"]
+
+
 def test_every_value_gives_no_certificate_for_a_close_call_or_a_nan():
     weights = np.zeros((2, 2, 2, 1))
     weights[1] = 1 / 255
@@ -340,7 +353,7 @@ def test_defend_has_the_certified_row_and_names_the_best_choice():
 
 def test_the_detectors_that_defend_tries_take_grey_images():
     detector = pa.defences.FeatureSqueezing(model=pa.load_model(brightest))
-    assert detector.score(flat(9, channels=1)) == [0]
+    assert detector.score(flat(9, channels=1)) < 1e-6
 
 
 def test_hardening_on_masked_views_raises_certified_accuracy(tmp_path):

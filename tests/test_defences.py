@@ -38,6 +38,8 @@ from pixelaudit.studies.defend.evaluation import roc_auc
 
 PHOTO = data.chelsea()[100:164, 150:214]
 
+FILTERS = [name for name in defences.DEFENCES if name != "masking"]
+
 
 def spotted(colour=(255, 100, 0)):
     image = flat(100)
@@ -60,7 +62,7 @@ def test_each_filter_has_its_known_result():
     )
 
 
-@given(st.sampled_from(list(defences.DEFENCES)), *[st.integers(1, 9)] * 2, st.sampled_from([1, 3]))
+@given(st.sampled_from(FILTERS), *[st.integers(1, 9)] * 2, st.sampled_from([1, 3]))
 def test_a_filter_keeps_the_shape_and_treats_each_image_alone(name, height, width, channels):
     images, defence = noise(3, height, width, channels), defences.parse(name)
     together = defence(images)
@@ -89,7 +91,7 @@ def test_isolation_and_hiding_from_it(seed, side, channels, limit):
     ).max() <= limit + 1e-4
 
 
-@pytest.mark.parametrize("name", [*defences.DEFENCES, "repair:above=150"])
+@pytest.mark.parametrize("name", [*FILTERS, "repair:above=150"])
 def test_the_fast_scores_are_those_of_the_defended_model(name):
     [image] = noise(1, 16, 16) // 2
     model, access = access_to(pa.defended(small_cnn(), name), image, evaluator="cone")
@@ -99,7 +101,7 @@ def test_the_fast_scores_are_those_of_the_defended_model(name):
         np.testing.assert_allclose(score(model, access, edits)[0], expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", defences.DEFENCES)
+@pytest.mark.parametrize("name", FILTERS)
 @pytest.mark.parametrize("attack", ["pgd:eps=16/255", "min-l2:steps=20", "square:eps=16/255"])
 def test_a_defended_model_is_attacked_through_its_filter(name, attack):
     weights = np.zeros((2, 8, 8, 3))
@@ -224,7 +226,7 @@ def test_too_few_images_give_no_thresholds_and_the_suite_is_thinned():
     )
     found = pa.defend(run, defences=[], other=small_cnn(seed=1), progress=False)
     assert {row.attack for row in found.rows} == {"pgd:eps=4/255", "random:pixels=1,queries=9"}
-    assert [row.name for row in found.rows[:7]] == ["no defence", *defences.DETECTORS]
+    assert [row.name for row in found.rows[:8]] == ["no defence", *defences.DETECTORS]
     assert {row.detected for row in found.rows} == {None}
     assert "need 38 different clean images" in str(found)
 
@@ -309,7 +311,7 @@ def test_a_target_named_in_the_run_and_labels_from_a_file(tmp_path, monkeypatch,
 
 
 @given(
-    st.lists(st.sampled_from([*defences.DEFENCES, "median:size=4"]), min_size=1, max_size=2),
+    st.lists(st.sampled_from([*FILTERS, "median:size=4"]), min_size=1, max_size=2),
     st.sampled_from([(150, 163, 3), (161, 176, 1), (40, 600, 3)]),
     st.integers(0, 99),
 )

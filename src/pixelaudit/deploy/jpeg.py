@@ -84,4 +84,4 @@ def _padded(planes: Tensor, *multiples: int) -> Tensor:
 
 
 def _descaled(values: Tensor, bits: int) -> Tensor:
-    return ((values + 2 ** (bits - 1)) / 2**bits).floor()
+    return ((values + (1 << bits - 1)) / (1 << bits)).floor()

@@ -107,7 +107,8 @@ def make_plan(config: Config, access: Access) -> Plan:
 def _worth_certifying(model: Model, attacks: Sequence[Attack]) -> float:
     """The largest budget that the model's masking covers, unless it is to be certified anyway."""
     most = model.masking.pixels if model.masking else 0
-    covered = [a for a in attacks if a.threat_model in map(L0, range(1, most + 1))]
+    budgets = {L0(pixels) for pixels in range(1, most + 1)}
+    covered = [attack for attack in attacks if attack.threat_model in budgets]
     largest = max(covered, key=lambda a: (a.threat_model.radius, a.certifies), default=None)
     return 0 if largest is None or largest.certifies else largest.threat_model.radius
 

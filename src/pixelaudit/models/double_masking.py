@@ -45,5 +45,5 @@ def class_margins(logits: Tensor) -> Tensor:
 
 
 def _best_of_the_others(scores: Tensor) -> Tensor:
-    first, second = scores.topk(2).values.split(1, -1)
+    first, second = torch.split(scores.topk(2).values, 1, -1)
     return second.where(scores == first, first)

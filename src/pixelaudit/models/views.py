@@ -14,7 +14,7 @@ _RADIUS, _NEIGHBOURS, _GREY = 3, 12, 128
 # Whole grey levels times multiples of this add up exactly in float32, in any order.
 _WEIGHT_STEP = 2.0**-10
 _OFFSETS = np.array(
-    sorted(product(range(-_RADIUS, _RADIUS + 1), repeat=2), key=lambda at: np.hypot(*at))
+    sorted(product(range(-_RADIUS, _RADIUS + 1), repeat=2), key=lambda at: np.dot(at, at))
 )
 
 

@@ -15,6 +15,7 @@ from pixelaudit.core.errors import InputError, require_choice, require_whole
 from pixelaudit.core.filter import Filter
 from pixelaudit.core.region import Region
 from pixelaudit.core.threat import L0
+from pixelaudit.graph.escapes import leaves_pytorch
 from pixelaudit.graph.program import UnsupportedError
 from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend
@@ -25,6 +26,7 @@ from pixelaudit.oracle.filtered import FilteredScorer
 from pixelaudit.oracle.forms import Form, reference_form
 from pixelaudit.oracle.gradients import Gradients, find_gradients
 from pixelaudit.oracle.masked import behind_masking, view_judge
+from pixelaudit.oracle.probes import probe_pair
 from pixelaudit.oracle.scorers import DenseScorer
 from pixelaudit.oracle.twin import Twin
 from pixelaudit.oracle.white_box import WhiteBox, white_box
@@ -259,6 +261,12 @@ class Access:
         model = self.model
         if twin is None or twin.has_steps or model.defence or not model.ignores_its_batch:
             return False
+        assert self._backend is not None
+        with self.evaluating():
+            if leaves_pytorch(
+                self._backend.forward, self._backend.to_tensor(probe_pair(self._image)).contiguous()
+            ):
+                return False
         is_softmax = model.output != "sigmoids" and not model.has_one_output
         return model.output == "logits" or (is_softmax and model.rule.is_argmax)
 

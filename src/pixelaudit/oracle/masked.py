@@ -26,7 +26,7 @@ def behind_masking(form: Form, model: Model) -> Form:
 
     def forward(images: Tensor) -> Tensor:
         views = views_for(images.shape[1], images.shape[2], lattices, images.device)(images.float())
-        logits = form(views.flatten(0, 1)).unflatten(0, views.shape[:2])
+        logits = form(views.flatten(0, 1)).reshape(*views.shape[:2], -1)
         scores: Tensor = decision.to(logits.device)(logits)
         return scores
 
