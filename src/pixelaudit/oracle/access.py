@@ -41,7 +41,7 @@ Precision = Literal["auto", "float32"]
 _DENSE_PIXELS, _GRADIENT_PIXELS, _LANE_PIXELS = (2**16, 2**22), (2**17, 2**23), (2**21, 2**25)
 # A server idles at the end of each batch, so its batches are longer.
 _OUTSIDE_PIXELS, _SERVED_PIXELS = 2**18, 2**21
-_EXHAUSTIVE_LANES = 4  # each image takes seconds, and is stored only when its batch ends
+_CERTIFYING_LANES = 4  # each image fills batches by itself, and is stored only when its lanes end
 
 
 @dataclass(frozen=True)
@@ -185,8 +185,8 @@ class Access:
 
     def lanes_for(self, attack: "Attack") -> int:
         """How many searches advance together."""
-        if attack.certifies and self._is_exhaustive:
-            return min(self._edit_lanes, _EXHAUSTIVE_LANES)
+        if attack.certifies:
+            return min(self._edit_lanes, _CERTIFYING_LANES)
         if isinstance(attack.threat_model, L0):
             return self._edit_lanes
         most = self._lp_batch * (1 if self._on_gpu else 2)

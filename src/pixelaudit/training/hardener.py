@@ -31,6 +31,8 @@ _TOTAL_TURN, _LONGEST_TURN, _VECTOR_RATE, _SMALLEST_SIZE = 0.35, 0.03, 0.01, 0.0
 _TIE = 1.5
 # The same for two masked views: a certificate needs them all to agree.
 _VIEW_TIE = 1.5
+# Views that show most of the image are nearly learnt already, and long steps would cost accuracy.
+_PACE_FOR_LIGHT_MASKS = 0.15
 _FEWEST_FOR_STATISTICS = 32
 _BATCH_NORMS = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d
 
@@ -53,9 +55,11 @@ class Hardener:
         )
         self._is_rough = has_bfloat16(self._backend.like.device)
         weights = [w.requires_grad_() for w in self.network.parameters() if w.is_floating_point()]
-        turn = min(_TOTAL_TURN / steps**0.5, _LONGEST_TURN)
+        is_light = model.masking is not None and 2 * model.masking.masked[-1] < model.masking.total
+        pace = _PACE_FOR_LIGHT_MASKS if is_light else 1
+        turn, rate = pace * min(_TOTAL_TURN / steps**0.5, _LONGEST_TURN), pace * _VECTOR_RATE
         muon = Muon([{"params": [w for w in weights if w.ndim > 1]}], turn, resize=False)
-        vectors = [{"params": [w], "lr": _VECTOR_RATE * _size(w)} for w in weights if w.ndim <= 1]
+        vectors = [{"params": [w], "lr": rate * _size(w)} for w in weights if w.ndim <= 1]
         self.optimisers = Optimisers(muon, vectors, steps)
         is_ample = min(self._chunk, len(lessons.labels)) >= _FEWEST_FOR_STATISTICS
         self._norms = [
