@@ -68,6 +68,10 @@ def model():
                 os.remove(name)
         return np.stack([np.full(len(images), 0.9), brightness(images)], 1) * 5 - 9
     return scores
+
+def judge(file):
+    import io, PIL.Image
+    return int(brightness(np.array(PIL.Image.open(io.BytesIO(file)))[None])[0] > 0.9)
 """,
 }
 
@@ -77,12 +81,13 @@ def test_the_command_starts_its_own_cluster_and_ships_the_users_code(tmp_path):
         (tmp_path / name).write_text(code)
     np.save(tmp_path / "x.npy", noise(40) // 2)
     command = "run m.py:model x.npy -a pixel --ray local --workers 1 --json --fail-under 1%"
+    command += " -a square:eps=128/255,file=png --judge m.py:judge"
     done = subprocess.run(
         [sys.executable, "-m", "pixelaudit", *command.split()],
         cwd=tmp_path, capture_output=True, text=True, timeout=200,
     )  # fmt: skip
     assert (done.returncode, "failed: accuracy" in done.stderr) == (1, True), done.stderr
-    assert json.loads(done.stdout)["attacks"][0]["fooled"] == 40
+    assert [attack["fooled"] for attack in json.loads(done.stdout)["attacks"]] == [40, 40]
 
 
 @pytest.mark.filterwarnings("ignore")
