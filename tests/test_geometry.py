@@ -109,7 +109,7 @@ def test_a_resizing_that_cannot_be_followed_is_an_error_and_not_robustness():
     model = pa.Model(model.backend, "mirror", Framing((12, 12), 3, resizer=mirrored))
     result = audit(model, noise(6, 24, 30), attacks="pgd:file=png", allow_chance=True)
     assert {outcome.status for outcome in result.outcomes} == {"error"}
-    assert "--resize" in result.outcomes[0].reason
+    assert "state its geometry" in result.outcomes[0].reason
 
 
 @pytest.mark.parametrize(
