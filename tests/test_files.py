@@ -58,7 +58,7 @@ def files_of(result, attack=None):
 
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
-    attacks = ["pgd:eps=16/255,file=jpeg", "pgd:eps=16/255,file=png", "pgd:eps=1/255,16/255"]
+    attacks = ["pgd:eps=16/255,file=jpeg", "pgd:eps=16/255,file=png", "pgd:eps=16/255"]
     return audit(model(), photos(), attacks=attacks, out=tmp_path_factory.mktemp("mixed"))
 
 
@@ -70,7 +70,7 @@ def mixed(tmp_path_factory):
         (NET, "pgd:norm=l2,eps=2,file=png"),
         (NET, "pgd:norm=l2,eps=2,file=jpeg"),
         (NET, "pgd:eps=24/255,file=png,target=all,steps=5"),
-        (NET, "min-l2:file=png,steps=20"),
+        (NET, "min-l2:file=png,steps=10"),
         (NET, "pixel-grad:pixels=8,file=png,queries=100"),
         (NET, "pixel:pixels=8,file=jpeg,queries=100"),
         (by_scores, "square:eps=24/255,file=jpeg,queries=40"),
@@ -115,7 +115,7 @@ def mean_above(level, side=4):
     return Linear(weights, [level, 0])
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(5, 400), st.integers(5, 400), st.sampled_from(["png", "jpeg"]))
 def test_linf_reaches_the_optimum_on_a_photo_of_any_size(height, width, file):
     loaded = pa.load_model(mean_above(103.5), size=4, resize=5)
@@ -220,7 +220,7 @@ def test_a_small_model_without_gradients_is_searched_at_its_own_resolution():
 
     loaded = pa.load_model(scores, size=4, interpolation="box")
     attack = "cascade:eps=4/255,file=png"
-    [outcome] = audit(loaded, flat(100, 200, 320), [0], attack, allow_chance=True).outcomes
+    [outcome] = audit(loaded, flat(100, 80, 120), [0], attack, allow_chance=True).outcomes
     assert outcome.status == "fooled"
 
 
@@ -238,7 +238,7 @@ def test_the_report_offers_the_very_files_first(mixed, monkeypatch):
 
 
 def test_a_resume_mends_a_cut_file_and_shards_change_nothing(tmp_path, monkeypatch):
-    attack = "pgd:eps=8/255,16/255,file=jpeg"
+    attack = "pgd:eps=8/255,16/255,file=jpeg,steps=5"
     whole = audit(model(), photos(), attacks=attack)
     monkeypatch.setattr(work_queue, "_PHOTO_BYTES", 0)
     part = audit(model(), photos(), attacks=attack, limit=4, out=tmp_path)

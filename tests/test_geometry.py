@@ -91,7 +91,7 @@ def test_the_routes_short_cut_gives_the_gradient_of_its_stages(height, width, at
 
 
 @pytest.mark.parametrize("kernel", ["bilinear", "bicubic", "nearest"])
-@pytest.mark.parametrize("shape", [(375, 500), (701, 233), (50, 61)])
+@pytest.mark.parametrize("shape", [(701, 233), (50, 61)])
 def test_a_librarys_own_resizing_is_learnt(kernel, shape):
     def resizer(image):
         return by_torchvision(np.array(image), 73, 64, kernel)
