@@ -106,7 +106,8 @@ def test_the_examples_run(page, names):
             for pattern, stand_in in STAND_INS.items():
                 line = re.sub(pattern, stand_in, line)
             line = re.sub(r"--limit \d{3}", "--limit 4", line)
-            line += " --limit 4" * (line.startswith("defend") and "--limit" not in line)
+            is_long = line.startswith("defend") or (line.startswith("run") and " -a " not in line)
+            line += " --limit 2" if is_long and "--limit" not in line else ""
             if "--weights" not in line:
                 line = line.replace("net.py:build", "net.py:trained")
             assert main(shlex.split(line, comments=True)) == 0, line

@@ -124,7 +124,7 @@ def _load(source: Any, wanted: Wanted, are_options_shared: bool) -> Model:
             "interpolation": wanted.interpolation,
             "channels": wanted.channels,
             "output": wanted.output,
-            **rule,
+            **{option: value for option, value in rule.items() if value is not None},
             "layout": wanted.layout,
             "output_name": model.output_name,
             **{option: model.settings[option] for option in given if option in model.settings},
