@@ -270,3 +270,38 @@ def test_common_idioms_keep_the_cone(wrap):
     assert access.evaluator == "cone", access.reasons[0]
     assert "dense from" not in access.reasons[0]
     np.testing.assert_allclose(*score(model, access, probes(image, 9)), atol=1e-4)
+
+
+@settings(max_examples=settings.default.max_examples // 4)
+@given(networks(), st.integers(2, 6))
+def test_a_cone_for_squares_agrees_with_dense_on_any_network(network, side):
+    net, (height, width, channels) = network
+    side, [image] = min(side, height, width), noise(1, height, width, channels)
+    model, access = access_to(pa.load_model(net, output="logits"), image)
+    with access.evaluating(), torch.inference_mode():
+        base = model.backend.to_tensor(image[None])
+        cone = ConeNetwork(simplify(capture(model.backend.forward, base[0])), base, side=side)
+        cone.fill(slots := torch.zeros(1, dtype=torch.long), base)
+        rows, columns = torch.tensor([[0, 0], [height - side, width - side], [0, width - side]]).T
+        squares = noise(3, side, side, channels, seed=1)
+        found = cone.score(tables.Pixel(slots.repeat(3), rows, columns), torch.tensor(squares))
+    images = image[None].repeat(3, 0)
+    for changed, row, column, square in zip(images, rows, columns, squares, strict=True):
+        changed[row : row + side, column : column + side] = square
+    np.testing.assert_allclose(found, model.raw(images), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("file", ["png", "jpeg"])
+def test_the_pixels_of_a_photo_are_scored_by_a_cone_as_by_the_model(file, monkeypatch):
+    sides, honest = [], ConeNetwork.score
+    monkeypatch.setattr(
+        ConeNetwork, "score", lambda *given: sides.append(given[2].shape[1]) or honest(*given)
+    )
+    model, attack = pa.load_model(small_cnn(), size=40, resize=44), f"random:file={file},queries=50"
+    cone, dense = (
+        audit(model, noise(2, 90, 120), attacks=attack, evaluator=evaluator, allow_chance=True)
+        for evaluator in ("auto", "dense")
+    )
+    assert min(sides) > 3
+    for one, other in zip(cone.outcomes, dense.outcomes, strict=True):
+        assert one.margin == pytest.approx(other.margin, abs=1e-4)

@@ -53,17 +53,20 @@ class DenseNetwork:
 class ConeNetwork:
     """Holds the activations of up to `slots` base images, and scores pixels changed in them."""
 
-    def __init__(self, graph: Graph, like: torch.Tensor, batch: int | None = None) -> None:
+    def __init__(
+        self, graph: Graph, like: torch.Tensor, batch: int | None = None, side: int = 1
+    ) -> None:
+        """With `side`, a candidate sets a square of pixels, and has colours (side, side, C)."""
         rewriter = DenseRewriter(_CONE_BATCH)
-        self._graph, self._like = graph, like
-        self._plan = plan = Planner(graph, rewriter, like)
+        self._graph, self._like, self._side = graph, like, side
+        self._plan = plan = Planner(graph, rewriter, like, side)
         self._scoring = Program([plan.output])
         reuse_memory(self._scoring.nodes)
         self._updates = plan.updates + plan.map_updates()
         self._moving = Program([node for node, _ in self._updates])
         self._filling = Program(list(plan.tables))
 
-        self.cost = rewriter.cost
+        self.cost, self.dtype = rewriter.cost, like.dtype
         self.fill_cost = sum(map(plain_cost, self._filling.nodes))
         self.move_cost = plan.window_cost
         self.stopped_at = plan.stopped_at and plan.stopped_at.name
@@ -123,7 +126,8 @@ class ConeNetwork:
 
     def _inputs(self, batch: Pixel, colours: torch.Tensor) -> dict[Node, object]:
         plan, count = self._plan, self._graph.count
-        return {plan.batch: batch, plan.colours: colours[:, :, None, None], count: len(colours)}
+        squares = colours.reshape(len(colours), self._side, self._side, -1).permute(0, 3, 1, 2)
+        return {plan.batch: batch, plan.colours: squares, count: len(colours)}
 
 
 def _as_map(values: torch.Tensor) -> torch.Tensor:

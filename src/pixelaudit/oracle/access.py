@@ -85,6 +85,7 @@ class Access:
         )
         problem = "it gives scores alone" if self.has_scores else "it gives only its answer"
         self.gradients = Gradients(problem=problem)
+        self._patches: EditScorer | None = None  # for the pixels of a photo
         # A softmax, a sigmoid or an argmax saturates, so attacks see the scores before it.
         self.unsaturated: Form | None = None
         with self.evaluating():
@@ -112,7 +113,11 @@ class Access:
             if form is not None:
                 form.defence = model.defence
         if model.defence is not None:
-            self.scorer = FilteredScorer(self.scorer, model.defence)
+            self.scorer, self._patches = FilteredScorer(self.scorer, model.defence), None
+        if self._patches is not None and any(attack.file for attack in sparse):
+            self.reasons.append(
+                "a photo's pixel takes the cone of its patch, where that saves work"
+            )
         if self._has_lp:
             self.reasons.append(f"Lp attacks go through {self.gradients.route}")
         if is_converted:
@@ -142,7 +147,7 @@ class Access:
         access.unsaturated = self.unsaturated and self.unsaturated.behind(stage)
         rough = self.gradients.rough
         access.gradients = replace(self.gradients, rough=rough and rough.behind(stage))
-        access.scorer = FilteredScorer(self.scorer, stage)
+        access.scorer = FilteredScorer(self._patches or self.scorer, stage)
         access._sparse_judge = access._batched_judge = judge
         access.region = None  # the stage keeps to it
         return access
@@ -207,6 +212,7 @@ class Access:
                 scorer, reason, self.evaluator = scoring.scorer, scoring.reason, scoring.name
                 self._edit_lanes = min(self._edit_lanes, scoring.slots)
                 self.precision = "bfloat16" if scoring.is_rough else self.precision
+                self._patches = None if scoring.is_rough else twin.patch_scorer()
             except UnsupportedError as error:
                 reason = str(error)
         if is_forced and self.evaluator != "cone":

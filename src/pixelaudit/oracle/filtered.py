@@ -33,6 +33,7 @@ class FilteredScorer:
         logits = self._rebase(edits.bases, slots, criterion)[places]
         side = self._window(edits)
         step = max(_NUMBERS_AT_ONCE // (3 * side**2 if side else edits.bases[0].numel()), 1)
+        step = step - step % 8 or step  # a cone fills up its batches to a multiple of that
         for start in range(0, len(logits), step):
             part = edits.part(slice(start, start + step))
             seen = self._around(part, side) if side else self._whole(part)

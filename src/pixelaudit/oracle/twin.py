@@ -22,6 +22,7 @@ from pixelaudit.models import Model
 from pixelaudit.models.torch_module import TorchBackend, to_numpy
 from pixelaudit.oracle.criterion import Criterion
 from pixelaudit.oracle.edits import Edits, EditScorer, colours_at
+from pixelaudit.oracle.files.patches import PatchScorer
 from pixelaudit.oracle.forms import Form, tensor_form
 from pixelaudit.oracle.probes import cloudy_image
 from pixelaudit.oracle.scorers import ConeScorer, DenseScorer, MixedScorer
@@ -120,6 +121,17 @@ class Twin:
         if (mixed := self._mixed(exact)) is None:
             return exact._replace(reason=f"{reason}; bfloat16 would blur the ranking")
         return mixed
+
+    def patch_scorer(self) -> PatchScorer:
+        """For the pixels of a photo. It builds a cone for each size of patch that it meets."""
+
+        def cone_for(side: int) -> ConeNetwork | None:
+            if side >= min(self._image.shape[:2]):
+                return None
+            cone = ConeNetwork(self._graph, self._like, self._batch_size, side)
+            return cone if cone.cost <= (1 - _WORTHWHILE) * self._folded.cost else None
+
+        return PatchScorer(cone_for, self._kind, DenseScorer(self._form(self._folded)))
 
     @cached_property
     def _folded(self) -> DenseNetwork:

@@ -49,7 +49,10 @@ class Planner:
     to refresh each table from a candidate's own result.
     """
 
-    def __init__(self, graph: Graph, rewriter: DenseRewriter, like: torch.Tensor) -> None:
+    def __init__(
+        self, graph: Graph, rewriter: DenseRewriter, like: torch.Tensor, side: int
+    ) -> None:
+        """A candidate sets a square of `side` pixels, with its first corner at its position."""
         self.colours, self.batch = Node(None), Node(None)
         self.tables: dict[Node, Table] = {}
         self.updates: list[tuple[Node, Read]] = []
@@ -57,7 +60,7 @@ class Planner:
         self.window_cost = 0.0
         self._rewriter, self._like = rewriter, like
         self._whole: dict[Node, Node] = {graph.count: graph.count}
-        pixel = tuple(Window.around(np.eye(length, dtype=bool)) for length in graph.image.shape[2:])
+        pixel = tuple(Window.of_edit(length, side) for length in graph.image.shape[2:])
         self._cones = {graph.image: Cone(self.colours, pixel)}
 
         self._count = graph.count

@@ -29,6 +29,12 @@ class Window:
         size = int(np.where(reached.any(axis=1), end - first, 1).max())
         return cls(reached, np.minimum(first, length - size), size)
 
+    @classmethod
+    def of_edit(cls, length: int, side: int) -> "Window":
+        """`side` cells from each coordinate on, or else the last ones."""
+        offsets = np.arange(length) - np.arange(length).clip(max=length - side)[:, None]
+        return cls.around((offsets >= 0) & (offsets < side))
+
     @property
     def length(self) -> int:
         return int(self.reached.shape[1])
