@@ -256,7 +256,7 @@ def test_a_sample_without_a_change_does_not_show_a_lower_rate_than_it_can():
         ({"trials": 10**7}, "1,000,000"),
         ({"trials": "many"}, "whole number"),
         ({"thresholds": ["class=9:1%"]}, "no class 9"),
-        ({"allow_chance": False, "labels": [1] * 30}, "allow-chance"),
+        ({"allow_chance": False, "labels": [1] * 30}, "allow_chance=True"),
     ],
 )
 def test_bad_input_is_refused_before_the_work(options, message, tmp_path):

@@ -115,7 +115,7 @@ def test_it_fits_a_phone_and_follows_dark_mode(page):
 
 
 def test_the_first_lines_answer_the_question_and_the_pixel_is_ringed():
-    result = audit(*graded())
+    result = audit(*graded(), "pixel:queries=1000")
     page = result.report().read_text(encoding="utf-8")
     for html in (page, result._repr_html_()):
         assert "It gets <strong>80.0%</strong> of 5 images right." in html

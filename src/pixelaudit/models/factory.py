@@ -3,6 +3,8 @@
 import importlib.util
 import sys
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,29 +20,33 @@ def call_factory(text: str, forms: str) -> tuple[Any, list[Path]]:
         raise InputError(f"name the function that builds the model: {text}:FUNCTION")
     if not file.endswith(".py"):
         raise InputError(f"cannot load {text!r}: {forms}")
-    path = existing_file(file)
-    # As when it is run as a script, the file can import its neighbours.
+    imported = set(sys.modules)
+    with named_in_file(existing_file(file), name) as factory:
+        is_built = hasattr(factory, "state_dict") and not isinstance(factory, type)
+        model = factory if is_built else factory()
+    added = [module for key, module in list(sys.modules.items()) if key not in imported]
+    return model, [Path(str(module.__file__)) for module in added if is_users_module(module)]
+
+
+@contextmanager
+def named_in_file(path: Path, name: str) -> Iterator[Any]:
+    """Runs the user's file, which can import its neighbours as a script can, and gives one name."""
     folder = str(path.resolve().parent)
     was_there = folder in sys.path
     sys.path.insert(0, folder)
-    imported = set(sys.modules)
     try:
         namespace = _execute(path)
         if name not in namespace:
             home = namespace["__name__"]
             own = [key for key, item in namespace.items() if getattr(item, "__module__", 0) == home]
             raise InputError(f"{path} has no {name!r}; it defines: {', '.join(own) or 'nothing'}")
-        factory = namespace[name]
-        is_built = hasattr(factory, "state_dict") and not isinstance(factory, type)
-        model = factory if is_built else factory()
-        added = [module for key, module in list(sys.modules.items()) if key not in imported]
-        return model, [Path(str(module.__file__)) for module in added if is_users_module(module)]
+        yield namespace[name]
     except InputError:
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"{text} failed: {one_line(error)}") from error
+        raise InputError(f"{path}:{name} failed: {one_line(error)}") from error
     finally:
-        # Last from now on: the model may import more when it runs, but must hide nothing.
+        # Last from now on: the code may import more when it runs, but must hide nothing.
         sys.path.remove(folder)
         sys.path.extend([] if was_there else [folder])
 

@@ -1,11 +1,7 @@
 """The user's judge of files: a function from a file's bytes to the answer of their service."""
 
-import importlib.util
-import sys
-import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +10,11 @@ from numpy.typing import NDArray
 from pixelaudit.core.arrays import Floats
 from pixelaudit.core.backoff import users_code
 from pixelaudit.core.classes import Classes
-from pixelaudit.core.errors import InputError, ModelError, one_line
+from pixelaudit.core.errors import InputError, ModelError
 from pixelaudit.core.rule import Rule
 from pixelaudit.models.answers import one_hot
 from pixelaudit.models.code import file_digests, object_digests
+from pixelaudit.models.factory import named_in_file
 from pixelaudit.models.request import existing_file
 from pixelaudit.models.scores import detect_kind, logits_of
 
@@ -78,23 +75,7 @@ def load_service(judge: str | Predict) -> Service:
             f"not {judge!r:.60}"
         )
     path = existing_file(file)
-    if not callable(predict := getattr(_imported(path), name, None)):
-        raise InputError(f"{path} has no function {name!r}")
+    with named_in_file(path, name) as predict:
+        if not callable(predict):
+            raise InputError(f"{name} in {path} is not a function")
     return Service(predict, f"{path.name}:{name}", file_digests([path]), judge)
-
-
-def _imported(path: Path) -> Any:
-    """Under a name of its own, so that it hides nothing. It can import its neighbours."""
-    spec = importlib.util.spec_from_file_location(f"pixelaudit_judge_{uuid.uuid4().hex}", path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, folder := str(path.resolve().parent))
-    try:
-        spec.loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{path} failed: {one_line(error)}") from error
-    finally:
-        sys.path.remove(folder)
-        sys.path.extend([] if folder in sys.path else [folder])
-    return module
