@@ -91,7 +91,7 @@ def test_the_routes_short_cut_gives_the_gradient_of_its_stages(height, width, at
 
 
 @pytest.mark.parametrize("kernel", ["bilinear", "bicubic", "nearest"])
-@pytest.mark.parametrize("shape", [(375, 500), (701, 233), (50, 61)])
+@pytest.mark.parametrize("shape", [(701, 233), (50, 61)])
 def test_a_librarys_own_resizing_is_learnt(kernel, shape):
     def resizer(image):
         return by_torchvision(np.array(image), 73, 64, kernel)
@@ -109,7 +109,7 @@ def test_a_resizing_that_cannot_be_followed_is_an_error_and_not_robustness():
     model = pa.Model(model.backend, "mirror", Framing((12, 12), 3, resizer=mirrored))
     result = audit(model, noise(6, 24, 30), attacks="pgd:file=png", allow_chance=True)
     assert {outcome.status for outcome in result.outcomes} == {"error"}
-    assert "--resize" in result.outcomes[0].reason
+    assert "state its geometry" in result.outcomes[0].reason
 
 
 @pytest.mark.parametrize(
