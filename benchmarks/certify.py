@@ -40,7 +40,7 @@ def speed(arguments: argparse.Namespace) -> None:
 def attacks(arguments: argparse.Namespace) -> None:
     """On the certified images with the least margin, as a plain module so that none is spared."""
     bare = pa.load_model(arguments.model, weights=arguments.weights)
-    model, data = pa.prepare(pa.defended(bare, arguments.defence), arguments.data, limit=20)
+    model, data = pa.prepare(pa.defended(bare, arguments.defence), arguments.data, limit=4)
     run = pa.open_run(arguments.run)
     given = [o for o in run.outcomes if o.status == pa.Status.CERTIFIED]
     given = sorted(given, key=lambda o: o.sample.confidence)[: arguments.images]

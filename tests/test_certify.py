@@ -14,6 +14,8 @@ from pixelaudit.cli.main import main
 from pixelaudit.core.lattices import Lattices, blind_views
 from pixelaudit.core.rule import Rule
 from pixelaudit.defences import MaskDisagreement, Masking
+from pixelaudit.engine.plan import Config
+from pixelaudit.engine.worker import Worker
 from pixelaudit.models import views as views_module
 from pixelaudit.models.double_masking import DoubleMasking
 from pixelaudit.models.views import Views, views_for
@@ -382,3 +384,12 @@ def test_the_command_gates_on_certified_accuracy(tmp_path, capsys):
     assert main(words) == 1
     [row] = json.loads(capsys.readouterr().out)["certified_accuracy"]
     assert (row["pixels"], row["total"]) == (1, 8)
+
+
+def test_a_masked_model_travels_to_a_worker():
+    parcel = pytest.importorskip("pixelaudit.engine.cluster.parcel")
+    images = noise(2)
+    model = pa.defended(small_cnn(), SMALL).calibrated(images[0])
+    config = parcel.unpack(parcel.pack(Config(model, images[0], [pa.attacks.Certify()])), "cpu")
+    assert np.array_equal(config.model.logits(images), model.logits(images))
+    assert Worker(config).plan.model.is_masked

@@ -79,7 +79,8 @@ class Evaluation:
                 display.advance(1)
             for detector in detectors:
                 name = detector.name
-                name += "" if detector.threshold is None else f" above {detector.threshold:.4g}"
+                if detector.threshold not in (None, type(detector).threshold):
+                    name += f" above {detector.threshold:.4g}"
                 name += f" ({len(fitted) + 1})" if name in fitted else ""
                 own, fitted[name] = self._detector(detector, name)
                 rows += own
