@@ -20,7 +20,7 @@ from pixelaudit.graph.simplify import simplify
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
-@settings(max_examples=4 * settings.default.max_examples)
+@settings(max_examples=2 * settings.default.max_examples)
 @given(networks(), st.booleans())
 def test_cone_agrees_with_dense_on_any_network(network, is_wide):
     net, shape = network

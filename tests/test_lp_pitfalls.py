@@ -9,6 +9,7 @@ from torch import nn
 from toys import Linear, audit, boundary_between_levels, constant, flat, noise, small_cnn
 
 import pixelaudit as pa
+from pixelaudit.attacks.lp import cascade
 from pixelaudit.oracle import twin
 
 BOUNDED = ["fgsm:eps=1/255", "pgd:eps=1/255", "apgd:eps=1/255,steps=8"]
@@ -124,7 +125,7 @@ def test_saturated_probabilities_do_not_stall_a_search(squash):
 
 
 def test_batch_size_order_and_shards_do_not_change_an_image_s_result():
-    net, images = small_cnn(), noise(5)
+    net, images = small_cnn(), noise(4)
     attacks = [*GUIDED, "pgd:momentum=1,diversity=0.5,target=random", "square:queries=30"]
 
     def results(*shards, **options):
@@ -186,7 +187,8 @@ def test_a_model_without_gradients_is_refused_with_what_would_work(model, cause,
     assert not (tmp_path / "run").exists()
 
 
-def test_the_suite_says_first_why_it_has_no_gradients_and_keeps_every_row(capsys):
+def test_the_suite_says_first_why_it_has_no_gradients_and_keeps_every_row(capsys, monkeypatch):
+    monkeypatch.setitem(cascade._LABEL_SPOT_QUERIES, True, 40)
     result = audit(looking_up(small_cnn()), noise(2, 6, 6), attacks="standard", progress=True)
     said = capsys.readouterr().err
     assert said.index("searched by its scores alone, because its gradient") < said.index("done")

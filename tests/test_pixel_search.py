@@ -45,7 +45,8 @@ def test_it_gives_up_on_a_hopeless_image_unless_told_not_to():
     net, image = needs_white_pixels(30, 32, 32), flat(0, 32, 32)
     quick, stubborn = audit(net, image, [0], ["pixel", "pixel:give_up=false"]).outcomes
     assert (quick.reason, stubborn.reason) == ("gave up", "budget")
-    assert quick.queries < 200 < stubborn.queries == 1000
+    assert quick.queries < 200
+    assert stubborn.queries == pytest.approx(1000, abs=8)  # it asks in rounds of 16
 
 
 @settings(max_examples=15)

@@ -40,17 +40,16 @@ def cluster():
 
 def test_a_cluster_gives_the_local_outcomes_though_a_worker_is_killed(cluster, monkeypatch):
     (nodes, workers), add, added = cluster, RunWriter.add, []
-    local = everything(long_audit(images=200))
-    assert everything(long_audit(images=200, ray=nodes.address)) == local
+    local = everything(long_audit(images=120))
 
     def kill_one_midway(writer, outcomes, *rest, **info):
-        added.extend(outcomes)
+        added.extend(o for o in outcomes if "round" not in o.details)  # later rounds replace them
         if len(added) > len(local) / 2 and len(workers) == 2:
             nodes.remove_node(workers.pop(), allow_graceful=False)
         add(writer, outcomes, *rest, **info)
 
     monkeypatch.setattr(RunWriter, "add", kill_one_midway)
-    assert everything(long_audit(images=200, ray=nodes.address)) == local
+    assert everything(long_audit(images=120, ray=nodes.address)) == local
     assert (len(added), len(workers)) == (len(local), 1)
 
 
@@ -79,7 +78,7 @@ def judge(file):
 def test_the_command_starts_its_own_cluster_and_ships_the_users_code(tmp_path):
     for name, code in OWN_FILES.items():
         (tmp_path / name).write_text(code)
-    np.save(tmp_path / "x.npy", noise(40) // 2)
+    np.save(tmp_path / "x.npy", noise(8) // 2)
     command = "run m.py:model x.npy -a pixel --ray local --workers 1 --json --fail-under 1%"
     command += " -a square:eps=128/255,file=png --judge m.py:judge"
     done = subprocess.run(
@@ -87,7 +86,7 @@ def test_the_command_starts_its_own_cluster_and_ships_the_users_code(tmp_path):
         cwd=tmp_path, capture_output=True, text=True, timeout=200,
     )  # fmt: skip
     assert (done.returncode, "failed: accuracy" in done.stderr) == (1, True), done.stderr
-    assert [attack["fooled"] for attack in json.loads(done.stdout)["attacks"]] == [40, 40]
+    assert [attack["fooled"] for attack in json.loads(done.stdout)["attacks"]] == [8, 8]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,8 +1,10 @@
 """Thresholds, several labels, top-k, targets, confidence and regions, against closed forms."""
 
+import io
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -231,14 +233,15 @@ def test_a_region_s_own_optimum_is_reached_and_nothing_else_changes(attack):
         assert all(1 <= c.row < 3 and 2 <= c.column < 5 for c in outcome.changes)
 
 
-def test_the_standard_suite_keeps_to_a_region_in_files_too():
+def test_escalating_attacks_keep_to_a_region_in_files_too():
     model = pa.load_model(small_cnn(), size=8)
     result = audit(
-        model, noise(4, 16, 16), attacks=["standard", "pgd:eps=0.9,file=png"], region="2,4,4,4"
+        model,
+        noise(4, 16, 16),
+        attacks=["pixel:pixels=1,3", "cascade:eps=0.5,file=png"],
+        region="2,4,4,4",
     )
-    fooled = [
-        outcome for outcome in result.outcomes if outcome.examples and "jpeg" not in outcome.attack
-    ]
+    fooled = [outcome for outcome in result.outcomes if outcome.examples]
     assert {"file=png" in outcome.attack for outcome in fooled} == {True, False}
     for outcome in fooled:
         zoom = 2 if "file" in outcome.attack else 1
@@ -342,3 +345,51 @@ def test_faults_count_the_labels_that_cross_their_threshold(only, watched):
     assert found["class"].tolist() == ["all", *([only] if only else LABELS[:2])]
     assert found.rate[0] == pytest.approx(is_wrong[:, watched].any(1).mean())
     assert 0 < found.rate[0] < 1
+
+
+@pytest.mark.parametrize("attack", [*ATTACKS, "min-l2", "square:eps=2/255"])
+def test_a_confident_label_that_moves_fast_is_not_hidden_by_nearer_ones(attack):
+    weights = weights_for(4) * np.array([30, 0.01, 0.01, 0.01])[:, None, None, None]
+    net = linear(weights, [0.7 * most_gain(-weights[0], attack), -1, -1.5, -2])
+    model = pa.load_model(net, output="multi-label")
+    assert audit(model, IMAGE, [[1, 0, 0, 0]], attack).outcomes[0].prediction == 0
+
+
+def test_a_label_that_the_judge_never_finds_or_fails_on_has_not_held():
+    def fails_without_scratch(file):
+        image = np.array(Image.open(io.BytesIO(file)))
+        found = expit(model.raw(image[None])[0]) > 0.1
+        return found if found[0] else 1 / 0
+
+    attack = "apgd:eps=2/255,target=all,file=png"
+    for reach, judge in ((3, lambda file: ["dent"]), (0.9, fails_without_scratch)):
+        model = inspection_model([reach, 0.9, -3])
+        result = audit(model, IMAGE, [[1, 1, 0]], attack, judge=judge, allow_chance=True)
+        assert len(result.shortfalls("class=scratch:50%", "50%")) == 2
+
+
+def test_an_image_without_an_answer_counts_against_its_class():
+    model, images, labels = two_classes()
+
+    def fails_on_one(batch):
+        return np.where((batch == images[10]).all((1, 2, 3))[:, None], np.nan, model.raw(batch))
+
+    result = audit(pa.load_model(fails_on_one, threshold=0.1), images, labels, "random:queries=1")
+    assert "4/6" in result.shortfalls("clean,class=1:80%")[0]
+
+
+def test_an_image_that_is_its_own_target_is_no_sign_of_robustness():
+    net, images = linear(weights_for(2), [1, 0]), IMAGE.repeat(3, 0)
+    result = audit(net, images, attacks="apgd:target=given", targets=[0, 0, 1])
+    assert "0/1" in result.shortfalls("target=given:50%")[0]
+
+
+def test_columns_of_labels_are_matched_by_name_and_a_lone_one_is_refused():
+    model, table = inspection_model([3, -3, -3]), pd.DataFrame([[0, 0, 1], [0, 1, 1]])
+    table.columns = LABELS[::-1]
+    assert audit(model, IMAGE.repeat(2, 0), table, "fgsm").to_frame().label.tolist() == [
+        (0,),
+        (0, 1),
+    ]
+    with pytest.raises(pa.InputError, match="one column of 0 and 1"):
+        audit(model, IMAGE.repeat(2, 0), table.scratch, "fgsm")

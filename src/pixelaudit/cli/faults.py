@@ -40,6 +40,7 @@ def faults(
         list[str] | None, Option("--fault", "-f", metavar="NAME:KEY=VALUE,...", help=_FAULT_HELP)
     ] = None,
     labels: o.Labels = None,
+    first_label: o.FirstLabel = None,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", help="A new folder, or a run of this model. Default: one in runs/."),
@@ -60,7 +61,7 @@ def faults(
 ) -> int:
     """Measure how often hot, dead or stuck pixels, or a dead row or column, change the answer."""
     folder, thresholds = (out or new_folder("faults")).expanduser(), fail_over or []
-    dataset = pa.open_data(data, labels, bits=bits, window=window)
+    dataset = pa.open_data(data, labels, bits=bits, window=window, first_label=first_label)
     try:
         with redirect_stdout(sys.stderr):  # what the user's model prints must not spoil the JSON
             found = pa.faults(

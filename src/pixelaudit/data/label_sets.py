@@ -21,6 +21,11 @@ def match_label_sets(
     if dataset.labels is not None and dataset.label_names is not None and classes.names:
         sets, cells = [_named_in(cell, classes) for cell in dataset.label_names], dataset.labels
         return lambda index: sets[cells[index]], classes, []
+    if _could_be_marks(dataset):
+        raise InputError(
+            "the labels are one column of 0 and 1, which could mark one label or number two: give "
+            f"a column for each of the model's {classes.count} labels"
+        )
     label_of, classes, notes = match_labels(dataset, classes)
     if label_of is None:
         return None, classes, notes
@@ -45,8 +50,15 @@ def match_label_sets(
     return labels_of, classes, notes
 
 
+def _could_be_marks(dataset: Dataset) -> bool:
+    are_numbers = dataset.label_names is None and not dataset.has_model_indices
+    return are_numbers and dataset.labels is not None and is_multi_hot(dataset.labels)
+
+
 def _named_in(cell: str, classes: Classes) -> list[int]:
     if classes.knows(cell):
         return [classes.index(cell)]
+    if cell.strip().casefold() in ("", "none", "no finding"):
+        return []
     names = re.split("[|;,]", cell) if re.search("[|;,]", cell) else cell.split()
     return sorted({classes.index(name) for name in names if name.strip()})

@@ -28,6 +28,12 @@ def with_labels(dataset: Dataset, labels: Any) -> Dataset:
     """Accepts indices, class names, or rows of 0 and 1."""
     array = np.atleast_1d(labels.numpy(force=True) if hasattr(labels, "detach") else labels)
     dataset = replace(dataset, read_label=None, has_model_indices=False)
+    headings = list(getattr(labels, "columns", ()))
+    if len(headings) > 1 and all(isinstance(heading, str) for heading in headings):
+        by_place = with_labels(dataset, array)  # a DataFrame's columns may be in another order
+        return replace(
+            by_place, label_names=headings, labels_are_indices=True, has_model_indices=False
+        )
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():

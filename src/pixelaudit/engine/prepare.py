@@ -116,7 +116,9 @@ def prepare(
             )
         notes += [note for note in attack.notes() if note not in notes]
         if attack.target is not None and attack.target not in ("all", *TARGETS_BY_IMAGE):
-            classes.index(attack.target)
+            target = classes.index(attack.target)
+            if model.rule.watched and target not in model.rule.watched:
+                raise InputError(f"{attack} aims at a label that --only leaves out")
     model, notes = replace(model, classes=classes), [*dataset.notes, *notes]
     if targets is not None and all(attack.target != "given" for attack in attacks):
         raise InputError("no attack takes the targets that were given: add target=given to one")

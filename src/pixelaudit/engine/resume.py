@@ -41,7 +41,9 @@ def job_identity(setup: Setup, config: Config) -> dict[str, Any]:
 
 
 def require_same_job(run: RunReader, model: Model, identity: Mapping[str, Any]) -> None:
-    changed = changes(run.info.identity, identity)
+    # Before its first attack, a run has no scope of its own.
+    scope = {} if run.attacks else {name: identity.get(name) for name in ("only", "region")}
+    changed = changes(run.info.identity | scope, identity)
     if not changed and first_example_that_differs(model, run):
         changed = [OTHER_SCORES]
     if changed:

@@ -27,7 +27,8 @@ class Task:
     """Each stage makes a search for each target that is left.
 
     With `target=all` those come in waves of 1, 2, 4 and so on, nearest class first. A search often
-    reaches other classes than its own, and those then need no search.
+    reaches other classes than its own, and those then need no search. If an untargeted search of
+    several labels fails, a second wave has one for each label.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Task:
         self._hints: Ints | None = None
         self._targets: list[int | None] = []
         self._wave: list[Search] = []
+        self._focuses: list[int] = []
         self._begun = self._under_way = 0
         self._shared: dict[str, Any] = {}
         for example in earlier.examples if earlier else ():
@@ -89,6 +91,8 @@ class Task:
     def begin(self, stage: Attack, hints: Ints | None) -> None:
         self._stage, self._hints, self._begun, self._shared = stage, hints, 0, {}
         self._targets = [self._target]
+        is_open_ended = stage.target is None and hints is None and not _has_one_search(stage)
+        self._focuses = [*self._subject.labels_to_focus_on] if is_open_ended else []
         if stage.target == "all" and not (self._shares_targets and _has_one_search(stage)):
             self._targets = [*self._subject.rivals]
 
@@ -98,23 +102,33 @@ class Task:
         is_all = stage.target == "all"
         left = [t for t in self._targets if not (is_all and t in self.examples)]
         left = [t for t in left if self._allowance(t) != 0]
-        if not left or not self.is_open:
+        aims: list[tuple[int | None, int | None]] = [(target, None) for target in left]
+        # A search for the smallest perturbation needs them all, whatever the first one finds.
+        if not left or stage.threat_model.limit is None:
+            aims += [(None, label) for label in self._focuses if self._allowance(None, label) != 0]
+            self._focuses = []
+        if not aims or not self.is_open:
             return []
         takes_any_class = is_all and stage.stops_at_success and self._shares_targets
-        count = self._begun + 1 if takes_any_class else len(left)
+        count = self._begun + 1 if takes_any_class else len(aims)
         reached = {subject.label, *(example.prediction for example in self.examples.values())}
         self._wave = [
             Search(
                 subject,
                 target,
-                stream_key(self._seed, subject.sample.digest or "", f"{stage.name}/{target}"),
+                stream_key(
+                    self._seed,
+                    subject.sample.digest or "",
+                    f"{stage.name}/{target if focus is None else focus}",
+                ),
                 reached if takes_any_class else None,
                 # Searches that run side by side must not see each other's notes.
                 dict(self._shared) if self._begun or count > 1 else self._shared,
-                self._allowance(target),
+                self._allowance(target, focus),
                 self._hints,
+                focus,
             )
-            for target in left[:count]
+            for target, focus in aims[:count]
         ]
         self._targets, self._under_way = left[count:], len(self._wave)
         self._begun += len(self._wave)
@@ -127,7 +141,7 @@ class Task:
         self._under_way -= 1
         if self._under_way:
             return False
-        for search in reversed(self._wave):  # of two examples for a class, the first stays
+        for search in sorted(self._wave, key=self._size_found)[::-1]:  # the first example stays
             if search.examples:
                 self.examples |= search.examples
                 self.found_by = self._stage.name
@@ -152,17 +166,25 @@ class Task:
             reason=reason,
             examples=tuple(examples),
             history=searches[-1].history if searches else (),
-            details=details,
+            details=details
+            | ({"held": self._labels_that_held()} if self._tries_each_label else {}),
         )
+
+    def _size_found(self, search: Search) -> float:
+        """It decides between the searches for each label, where the smallest is wanted."""
+        example, threat = search.examples.get(None), self.attack.threat_model
+        return getattr(example.size, threat.norm) if example and threat.limit is None else 0
 
     def _key(self, example: Example) -> int | None:
         return example.prediction if self.attack.target == "all" else self._target
 
-    def _allowance(self, target: int | None) -> int | None:
+    def _allowance(self, target: int | None, focus: int | None = None) -> int | None:
         """What is left of a cap that the user gave. It holds for all of the stages together."""
         if self.attack.queries is None:
             return None
-        past: list[Search | Outcome] = [s for s in self.searches if s.target in (target, None)]
+        past: list[Search | Outcome] = [
+            s for s in self.searches if s.target in (target, None) and s.focus == focus
+        ]
         past += filter(None, [self._earlier])
         is_sparse = isinstance(self.attack.threat_model, L0)
         spent = sum(part.queries + (0 if is_sparse else part.gradients) for part in past)
@@ -183,23 +205,45 @@ class Task:
         # The search was guided by a model that the service was seen not to follow.
         if any(search.was_overruled for search in searches):
             return Status.INCONCLUSIVE, StopReason.OVERRULED
+        if self._tries_each_label:
+            if self._subject.rule.errors(self._subject.logits, self._subject.sample).max() > 0:
+                return Status.ALREADY_WRONG, ""
+            if len(self._labels_that_held()) < len(self._subject.rivals):
+                return Status.INCONCLUSIVE, StopReason.NO_RESPONSE
         if earlier is not None:
             return earlier.status, earlier.reason
         if self.is_covered:
             return Status.NOT_FOUND, StopReason.RESISTED_MORE
-        if self._has_learnt():
+        if self._has_learnt(searches):
             is_sparse = isinstance(self.attack.threat_model, L0)
             return Status.NOT_FOUND, searches[-1].reason if is_sparse else StopReason.LAST_STEP
         has_no_gradient = all(search.gradients and not search.queries for search in searches)
         reason = StopReason.NO_GRADIENT if has_no_gradient else StopReason.NO_RESPONSE
         return Status.INCONCLUSIVE, reason
 
-    def _has_learnt(self) -> bool:
+    @property
+    def _tries_each_label(self) -> bool:
+        return self._subject.rule.is_multi_label and self.attack.target == "all"
+
+    def _labels_that_held(self) -> list[int]:
+        """Those that were searched in earnest, and not turned."""
+        if any(search.failure for search in self.searches):
+            return []
+        before = self._earlier.details["held"] if self._earlier else []
+        held = []
+        for label in (label for label in self._subject.rivals if label not in self.examples):
+            own = [search for search in self.searches if search.target == label]
+            is_spoilt = any(s.saw_nan or s.was_overruled or s.was_too_large for s in own)
+            if not is_spoilt and (self.is_covered or label in before or self._has_learnt(own)):
+                held.append(label)
+        return held
+
+    def _has_learnt(self, searches: Iterable[Search]) -> bool:
         """A few known pixels are no search. Trying every corner needs no guidance."""
         is_exhaustive = self.attack.ignores_scores
         return any(
             search.has_learnt or (is_exhaustive and search.reason == StopReason.TRIED_ALL)
-            for search in self.searches
+            for search in searches
             if search.hints is None
         )
 

@@ -145,7 +145,8 @@ class Threshold:
         if label not in recalls.clean():
             raise InputError(f"the run has no image of {self.label}, and so no recall for it")
         if self.is_clean:
-            yield _Figure(f"clean {name}", recalls.clean()[label].rate, {})
+            rate, undecided = recalls.clean()[label]
+            yield _Figure(f"clean {name}", rate, {"with errors": undecided})
             return
         for threat, table in recalls.under_attack(self.threat).items():
             if self._allowed([threat]):

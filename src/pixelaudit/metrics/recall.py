@@ -27,11 +27,14 @@ class Recalls:
     def __init__(self, run: RunReader) -> None:
         self._run, only = run, run.info.arguments.get("only")
         self._totals: dict[int, int] = defaultdict(int)
+        self._unanswered: dict[int, int] = defaultdict(int)
         self._found: dict[int, set[int]] = defaultdict(set)  # the images in which each was found
         for sample, true, found in queries.labels_of(run):
             for label in (label for label in true if not only or label in only):
                 self._totals[label] += 1
-                if label in found:
+                if found is None:
+                    self._unanswered[label] += 1
+                elif label in found:
                     self._found[label].add(sample)
 
     def clean(self) -> dict[int, Recall]:
@@ -80,6 +83,6 @@ class Recalls:
 
     def _of(self, counts: Mapping[int, tuple[int, int]]) -> dict[int, Recall]:
         return {
-            label: Recall(Rate(kept, self._totals[label]), undecided)
+            label: Recall(Rate(kept, self._totals[label]), undecided + self._unanswered[label])
             for label, (kept, undecided) in sorted(counts.items())
         }

@@ -40,16 +40,25 @@ class Service:
                 output = np.asarray(
                     answer.numpy(force=True) if hasattr(answer, "detach") else answer
                 )
-            if output.size == len(own) and output.dtype.kind == "f" and np.isfinite(output).all():
-                scores = output.reshape(1, -1).astype(own.dtype)
-                logits: Floats = logits_of(scores, detect_kind(scores, self.rule.is_multi_label))[0]
-                return logits
+            if output.dtype.kind == "f" and np.isfinite(output).all():
+                is_lone = output.size == 1 and len(own) == 2 and not self.rule.is_multi_label
+                if is_lone or output.size == len(own):
+                    return self._from_scores(output.reshape(1, -1).astype(own.dtype))
             chosen = self._chosen(output, len(own))
         except (ModelError, InputError) as error:
             raise ModelError(f"in the judge {self.name}: {error}") from error
         if np.array_equal(chosen, self.rule.chosen(own)):
             return own
         return np.where(chosen, _CERTAIN, -_CERTAIN).astype(own.dtype)
+
+    def _from_scores(self, scores: Floats) -> Floats:
+        """One file's logits can look like probabilities, so a threshold takes only the latter."""
+        kind = detect_kind(scores, self.rule.is_multi_label)
+        has_threshold = bool(self.rule.thresholds) or scores.size == 1
+        if has_threshold and kind != ("sigmoids" if self.rule.is_multi_label else "probabilities"):
+            raise ModelError(f"it returned {scores[0]!s:.60}, and must return probabilities")
+        logits: Floats = logits_of(scores, kind)[0]
+        return logits
 
     def _chosen(self, output: NDArray[Any], count: int) -> NDArray[np.bool_]:
         """For each class, whether the judge names it."""

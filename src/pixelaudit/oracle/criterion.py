@@ -121,12 +121,10 @@ class MultiLabel(Criterion):
     per_image: ClassVar[tuple[str, ...]] = ("classes", "signs")
 
     signs: Tensor  # (N, labels): see `Rule.signs`
-    watched: int  # how many labels can count
 
     def nearest_rivals(self, logits: Tensor) -> Tensor:
-        """An image with fewer labels that count has its nearest again."""
-        gaps, labels = self._gaps(self._shifted(logits)).sort(dim=1, stable=True)
-        return labels.where(gaps < _OUT_OF_REACH, labels[:, :1])[:, : self.watched]
+        """Only the nearest, since the others have searches of their own."""
+        return self._gaps(self._shifted(logits)).argmin(1, keepdim=True)
 
     def _margin(self, logits: Tensor) -> Tensor:
         return self._log_odds(logits, None) if self.is_targeted else self._gaps(logits).amin(-1)
@@ -154,8 +152,11 @@ def criterion_for(searches: Sequence[Search], confidence: float, device: torch.d
     classes = torch.tensor([search.aim for search in searches], device=device)
     common = classes, searches[0].target is not None, confidence, offsets
     if rule.is_multi_label:
-        signs = torch.from_numpy(np.stack([rule.signs(sample) for sample in samples])).to(device)
-        return MultiLabel(*common, signs=signs, watched=len(rule.watched or rule.thresholds))
+        signs = np.stack([rule.signs(sample) for sample in samples])
+        for own, search in zip(signs, searches, strict=True):
+            if search.focus is not None:
+                own[np.arange(len(own)) != search.focus] = 0
+        return MultiLabel(*common, signs=torch.from_numpy(signs).to(device))
     if rule.top_k > 1:
         labels = classes.new_tensor([sample.label for sample in samples])
         clean = torch.from_numpy(np.stack([s.subject.logits for s in searches])).to(device)

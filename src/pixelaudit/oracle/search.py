@@ -15,6 +15,7 @@ from pixelaudit.core.threat import TINY
 # If the first share of a search's queries gave the same score as the one before, it had nothing to
 # guide it. Coarse scores also hide small changes, so they leave it half blind from the second on.
 _DEAD, _FLAT = 0.99, 1 / 3
+_NEAREST_LABELS = 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,14 @@ class Subject:
         errors = self.rule.errors(self.logits, self.sample)
         return [int(label) for label in np.argsort(-errors, kind="stable") if errors[label] < 0]
 
+    @cached_property
+    def labels_to_focus_on(self) -> list[int]:
+        """Labels move independently, so one that is far from its threshold may be the easiest."""
+        if not self.rule.is_multi_label or len(self.rivals) < 2:
+            return []
+        present = [label for label in self.rivals if label in self.sample.details["labels"]]
+        return list(dict.fromkeys([*self.rivals[:_NEAREST_LABELS], *present]))
+
     @property
     def label(self) -> int:
         assert self.sample.label is not None
@@ -51,6 +60,7 @@ class Search:
     shared: dict[str, Any] = field(default_factory=dict)
     allowance: int | None = None  # the queries that earlier stages left of the user's cap
     hints: Ints | None = None  # pixels to try: a row for each, with its position and its colour
+    focus: int | None = None  # of several labels, the one that guides an untargeted search
     examples: dict[int | None, Example] = field(default_factory=dict)  # by the target they meet
     margin: float = math.inf  # the closest that any candidate came
     clean_margin: float = math.inf  # on the same scale

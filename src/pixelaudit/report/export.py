@@ -25,8 +25,12 @@ def _csv(frame: pd.DataFrame, path: Path) -> None:
     escaped = {
         name: text.str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True) for name, text in texts
     }
-    reached = [" ".join(map(str, classes)) for classes in frame["reached"]]
-    frame.assign(**escaped, reached=reached).to_csv(path, index=False, lineterminator="\r\n")
+    lists = {
+        name: [" ".join(map(str, cell)) if isinstance(cell, tuple) else cell for cell in column]
+        for name, column in frame.items()
+        if column.dtype == object
+    }
+    frame.assign(**escaped, **lists).to_csv(path, index=False, lineterminator="\r\n")
 
 
 def _parquet(frame: pd.DataFrame, path: Path) -> None:

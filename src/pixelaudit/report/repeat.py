@@ -16,6 +16,8 @@ def repeating(run: RunReader) -> str:
     options |= {name: info.arguments.get(name) for name in (*optional, "first_label")}
     options = {name: value for name, value in options.items() if _is_given(value)}
     options |= {name: int(options[name]) for name in ("bits", "first_label") if name in options}
+    if "only" in options:
+        options["only"] = list(map(info.class_name, options["only"]))
     if not info.arguments.get("model") or not info.arguments.get("data"):
         given = "".join(f", {name}={value!r}" for name, value in options.items())
         labels = ", labels" if info.labels == "given" else ""

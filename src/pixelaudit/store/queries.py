@@ -60,7 +60,7 @@ def outcome_frame(run: RunReader) -> "pd.DataFrame":
     if run.info.is_multi_label:
         samples = labels_of(run)
         true = frame["index"].map({sample: tuple(labels) for sample, labels, _ in samples})
-        found = frame["index"].map({sample: tuple(labels) for sample, _, labels in samples})
+        found = frame["index"].map({sample: tuple(labels or ()) for sample, _, labels in samples})
         return frame.astype(dtypes).assign(label=true, clean_prediction=found)
     if run.info.output == "labels":  # what is stored only stands in for the scores that it lacks
         frame[["clean_confidence", "confidence", "margin"]] = math.nan
@@ -170,6 +170,7 @@ def smallest_examples(
             max(CASE WHEN NOT {_IS_DECIDED} OR (status = 'fooled' AND {fixed}) THEN 0
             {" ".join(f"WHEN {_of(run, [attack])} THEN ?" for attack in attacks)} END) AS reach
         FROM outcomes WHERE {own} GROUP BY sample HAVING count(*) = {len(attacks)}
+            AND NOT max(status = 'skipped')
     ) o ON o.sample = s.id LEFT JOIN (
         SELECT sample, min({attacks[0].norm}) AS smallest FROM examples
         WHERE {_on(run, attacks[0].upload)} AND {counts} GROUP BY 1
@@ -178,26 +179,29 @@ def smallest_examples(
     return list(run.rows(query, *limits, target if isinstance(target, int) else -1))
 
 
-def labels_of(run: RunReader) -> list[tuple[int, list[int], list[int]]]:
-    """Each image that the model answered, with its true classes and those that the model found."""
+def labels_of(run: RunReader) -> list[tuple[int, list[int], list[int] | None]]:
+    """Each labelled image, with its true classes and those found: None if it had no answer."""
+    rows = run.rows("SELECT id, label, prediction, details FROM samples")
     if not run.info.is_multi_label:
-        rows = run.rows("SELECT id, label, prediction FROM samples WHERE prediction IS NOT NULL")
-        return [(sample, [label], [prediction]) for sample, label, prediction in rows]
-    rows = run.rows("SELECT id, details FROM samples WHERE prediction IS NOT NULL")
-    parsed = ((sample, json.loads(details)) for sample, details in rows)
-    return [(sample, details["labels"], details["found"]) for sample, details in parsed]
+        return [
+            (sample, [label], None if answer is None else [answer])
+            for sample, label, answer, _ in rows
+            if label is not None
+        ]
+    parsed = ((sample, json.loads(details)) for sample, _, _, details in rows)
+    return [(sample, own["labels"], own.get("found")) for sample, own in parsed if "labels" in own]
 
 
 def labels_tried(run: RunReader, within: ThreatModel) -> list[set[tuple[int, int]]]:
     """Images and labels: those at which a search aimed in vain, and those that one turned."""
     aimed = [a for a in run.attacks if a.threat_model == within and a.target and not a.confidence]
-    every = _of(run, (attack for attack in aimed if attack.target == "all"))
-    searched = run.rows(
-        f"SELECT sample, target FROM outcomes WHERE {_of(run, aimed)}"
-        f" AND (status = 'not_found' OR (status = 'fooled' AND {every}))"
+    held = set(
+        run.rows(f"""
+        SELECT sample, target FROM outcomes
+        WHERE {_of(run, aimed)} AND status = 'not_found' AND target IS NOT NULL
+        UNION SELECT sample, value FROM outcomes, json_each(details, '$.held')
+        WHERE {_of(run, aimed)}""")
     )
-    labels = range(run.info.classes)
-    held = {(s, label) for s, aim in searched for label in (labels if aim is None else [aim])}
     query = f"SELECT sample, prediction FROM examples WHERE {_within(run, within)}"
     turned = set(run.rows(query, within.limit))
     return [held - turned, turned]

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any
 
 from pixelaudit.api.result import Run, as_result
+from pixelaudit.core.differences import differences
 from pixelaudit.core.errors import InputError
 from pixelaudit.core.threat import threat_model
 from pixelaudit.metrics.accuracy import change_in_words, is_among, reaches, target_name
@@ -98,12 +99,20 @@ def _keyed(run: RunReader, column: str) -> dict[tuple[str, int], tuple[int, Any]
     return keyed
 
 
+def _scope(run: RunReader) -> dict[str, Any]:
+    rule = {name: run.info.model_settings.get(name) for name in ("threshold", "top_k")}
+    return rule | {name: run.info.arguments.get(name) for name in ("only", "region")}
+
+
 def _cautions(a: RunReader, b: RunReader, shared: int) -> Iterator[str]:
     if shared < max(a.info.images, b.info.images):
         yield (
             f"A has {a.info.images:,} images and B has {b.info.images:,}: "
             f"the {shared:,} with a result in both are compared."
         )
+    scopes = [_scope(run) for run in (a, b)]
+    if changed := differences(*scopes):
+        yield f"The runs do not ask the same question: A has {', '.join(changed)}."
     for name, run, other in (("A", a, b), ("B", b, a)):
         if run.info.is_partial:
             yield f"{name} is partial."

@@ -61,12 +61,19 @@ class Tally:
         [subject] = subjects(self.access.clean_judge, self.access.breaker, [item])
         sample = subject.sample
         classes = sample.details.get("labels", None if sample.label is None else [sample.label])
+        if (
+            isinstance(subject, Subject)
+            and (found_labels := sample.details.get("found")) is not None
+        ):
+            # One wrong label must not hide what a fault does to the others.
+            classes = [label for label in classes if label in found_labels]
+            subject = replace(subject, sample=replace(sample, details={"labels": found_labels}))
         if classes is not None and self.setup.only:
             classes = [label for label in classes if label in self.setup.only]
         image = replace(image, classes=classes)
         if not isinstance(subject, Subject):
             image = replace(image, error=subject.reason)
-        elif sample.prediction == sample.label:
+        else:
             added = {name: cells.copy() for name, cells in maps.items()}
             [counts] = self.access.breaker.each(lambda _: [self._count(subject, added)], 1)
             if isinstance(counts, ModelError):
