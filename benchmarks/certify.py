@@ -4,6 +4,7 @@ import argparse
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import nn
 import pixelaudit as pa
 from pixelaudit.core.logits import confidence_margin
 from pixelaudit.deploy.module import Standalone
+from pixelaudit.engine import plan
 
 LATTICE_STEPS = 10
 
@@ -38,7 +40,7 @@ def speed(arguments: argparse.Namespace) -> None:
 
 
 def attacks(arguments: argparse.Namespace) -> None:
-    """On the certified images with the least margin, as a plain module so that none is spared."""
+    """On the certified images with the least margin, in a run that spares none of them."""
     bare = pa.load_model(arguments.model, weights=arguments.weights)
     model, data = pa.prepare(pa.defended(bare, arguments.defence), arguments.data, limit=4)
     run = pa.open_run(arguments.run)
@@ -47,9 +49,9 @@ def attacks(arguments: argparse.Namespace) -> None:
     images = np.stack([data.read(o.index) for o in given])
     labels, pixels = [o.label for o in given], model.masking.pixels
     module = Standalone(model, images[0])
-    plain = pa.load_model(module, size=images.shape[1:3], scale=255, output="logits")
     searches = [f"pixel-grad:pixels={pixels},queries={arguments.queries},give_up=false"]
-    result = pa.audit(plain, images, labels, searches, allow_chance=True, progress=False)
+    with patch.object(plan, "_worth_certifying", return_value=0):
+        result = pa.audit(model, images, labels, searches, allow_chance=True, progress=False)
     print(result.to_frame().groupby(["attack", "status"]).queries.agg(["count", "sum"]))
     pairs = zip(images, labels, strict=True)
     margins = [whole_lattices(model, module, image, label) for image, label in pairs]

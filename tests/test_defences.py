@@ -227,7 +227,7 @@ def test_too_few_images_give_no_thresholds_and_the_suite_is_thinned():
     found = pa.defend(run, defences=[], other=small_cnn(seed=1), progress=False)
     assert {row.attack for row in found.rows} == {"pgd:eps=4/255", "random:pixels=1,queries=9"}
     assert [row.name for row in found.rows[:8]] == ["no defence", *defences.DETECTORS]
-    assert {row.detected for row in found.rows} == {None}
+    assert {row.name for row in found.rows if row.detected} == {"mask-disagreement"}  # unfitted
     assert "need 38 different clean images" in str(found)
 
 

@@ -138,7 +138,7 @@ class Threshold:
             name, rate = "accuracy", Rate(len(certified), run.info.images)
             if self.label is not None:
                 label = _classes_of(run).index(self.label)
-                own = [sample.index for sample in run.samples() if sample.label == label]
+                own = [sample for sample, true, _ in queries.labels_of(run) if label in true]
                 name = f"recall of {run.info.class_name(label)}"
                 rate = Rate.of(index in certified for index in own)
             yield _Figure(f"certified {name} within {threat}", rate, {})
@@ -171,7 +171,8 @@ class Threshold:
         if label not in recalls.clean():
             raise InputError(f"the run has no image of {self.label}, and so no recall for it")
         if self.is_clean:
-            yield _Figure(f"clean {name}", recalls.clean()[label].rate, {})
+            rate, undecided = recalls.clean()[label]
+            yield _Figure(f"clean {name}", rate, {"with errors": undecided})
             return
         for threat, table in recalls.under_attack(self.threat).items():
             if self._allowed([threat]):
