@@ -131,7 +131,7 @@ def repainted():
         (lambda: {"model": pa.defended(small_cnn(), "median")}, "defences"),
         (lambda: {"images": repainted()}, "other image content, first in image 2"),
         (lambda: {"images": noise(3), "labels": [0, 1, 2]}, "image 3, which .* lacks"),
-        (lambda: {"labels": [0, 1, 1, 3]}, "other labels, first for image 2"),
+        (lambda: {"labels": [0, 1, 1, 3]}, "other labels or targets, first for image 2"),
         (lambda: {"labels": None}, r"labels given \(now predicted\)"),
         (lambda: {"seed": 1}, r"seed 0 \(now 1\)"),
         (lambda: {"precision": "auto"}, "precision"),

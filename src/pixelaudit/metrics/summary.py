@@ -20,6 +20,8 @@ from pixelaudit.store import AttackRecord, RunInfo, RunReader, queries
 _REASON_NOTES = {
     StopReason.OWN_TARGET: "skipped {}, whose true class is the target.",
     StopReason.NOT_WATCHED: "skipped {}, where its target is not a label that counts.",
+    StopReason.GAVE_UP: "stopped early on {}, because its best attempt was far from changing the "
+    "answer.",
     StopReason.NO_RESPONSE: "is inconclusive on {}, whose scores it never saw move.",
     StopReason.LESS_CONFIDENT: "fooled {} with less than the confidence asked for.",
     StopReason.NO_GRADIENT: "is inconclusive on {}, where its gradient was zero or NaN.",

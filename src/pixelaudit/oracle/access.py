@@ -39,8 +39,7 @@ Precision = Literal["auto", "float32"]
 
 # Pixels in a batch, on a CPU and on a GPU; and in all the images that a pixel attack holds at once.
 _DENSE_PIXELS, _GRADIENT_PIXELS, _LANE_PIXELS = (2**16, 2**22), (2**17, 2**23), (2**21, 2**25)
-# A server idles at the end of each batch, so its batches are longer.
-_OUTSIDE_PIXELS, _SERVED_PIXELS = 2**18, 2**21
+_OUTSIDE_PIXELS = 2**18
 _CERTIFYING_LANES = 4  # each image fills batches by itself, and is stored only when its lanes end
 
 
@@ -282,6 +281,5 @@ class Access:
     def _reference_batch(self) -> int:
         is_outside = not isinstance(self._searched.backend, TorchBackend)
         pixels = _OUTSIDE_PIXELS if is_outside else _DENSE_PIXELS[self._on_gpu]
-        pixels = _SERVED_PIXELS if self._searched.provenance.is_served else pixels
         size = images_within(pixels, self._image.shape, most=4096 if self._on_gpu else 256)
         return self._options.batch_size or size

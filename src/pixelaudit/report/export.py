@@ -26,7 +26,9 @@ def _csv(frame: pd.DataFrame, path: Path) -> None:
         name: text.str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True) for name, text in texts
     }
     lists = {
-        name: [" ".join(map(str, cell)) if isinstance(cell, tuple) else cell for cell in column]
+        str(name): [
+            " ".join(map(str, cell)) if isinstance(cell, tuple) else cell for cell in column
+        ]
         for name, column in frame.items()
         if column.dtype == object
     }
