@@ -111,11 +111,13 @@ def test_a_run_in_each_later_format_opens_whole_and_is_not_changed(tmp_path, ver
     now = json.loads(json.dumps(result.summary().as_dict()))
     for old, new in zip(then.pop("attacks"), now["attacks"], strict=True):
         assert old.items() <= new.items()
+    for old, new in zip(then.pop("notes"), now["notes"], strict=True):
+        assert old.startswith(new)  # earlier versions went on to give advice
     assert then.items() <= now.items()
     examples = [example for outcome in result.outcomes for example in outcome.examples]
     assert len(examples) == len(list(stored.glob("examples/*/*.png"))) > 0
     assert all(example.size.pixels == len(example.changes) for example in examples)
-    assert "Download the network" in result.report().read_text(encoding="utf-8")
+    assert "Download PNG" in result.report().read_text(encoding="utf-8")
     assert (result.folder / "run.sqlite").read_bytes() == (stored / "run.sqlite").read_bytes()
 
 
