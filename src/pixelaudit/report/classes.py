@@ -16,6 +16,8 @@ def recall_table(summary: Summary) -> Grid | None:
     info, clean = summary.info, summary.recall[None]
     if len(summary.recall) < 2 or (len(clean) < 2 and not info.is_multi_label) or not clean:
         return None
+    if not info.is_multi_label and all(recall.rate.total == 1 for recall in clean.values()):
+        return None  # it would only list the images
     if info.classes == 2 and not info.is_multi_label:
         names = (
             f"Sensitivity: recall of {info.class_name(1)}",
