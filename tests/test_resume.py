@@ -206,6 +206,8 @@ def model():
     def scores(images):
         seen[0] += len(images)
         if seen[0] > 5000 and "STOP_WITH" in os.environ:
+            # A shell makes its background jobs ignore Ctrl-C.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             signal.raise_signal(signal.Signals[os.environ.pop("STOP_WITH")])
         return np.stack([np.full(len(images), 254.5), images.min((1, 2, 3))], 1)
     return scores
