@@ -100,7 +100,7 @@ def audit(
     folder = Path(scratch.name if scratch else out or "").expanduser()
 
     with _reporting(folder, is_kept=scratch is None), ExitStack() as stack:
-        stored = _stored_run(folder, stack)
+        stored = resume.stored_run(folder, stack, "it can be read but not resumed")
         dataset = open_data(images, labels, bits=bits, window=window, first_label=first_label)
         places = resume.find_places(stored, dataset, limit, seed) if stored else {}
         indices = dataset.sample(limit, seed, including=list(places.values()))
@@ -173,21 +173,6 @@ def parse_attacks(attacks: Attacks) -> list[Attack]:
 
 def _listed(attacks: Attacks) -> Sequence[str | Attack]:
     return [attacks] if isinstance(attacks, str | Attack) else attacks
-
-
-def _stored_run(folder: Path, stack: ExitStack) -> RunReader | None:
-    """The run to go on with, locked until the stack closes."""
-    if not holds_run(folder):
-        refuse_used_folder(folder)
-        return None
-    stack.enter_context(sole_writer(folder))
-    run = RunReader(folder)
-    if not run.info.identity:
-        raise InputError(
-            f"the run in {folder} does not record its weights, so it can be read but not resumed: "
-            "choose another --out"
-        )
-    return run
 
 
 @contextmanager

@@ -39,10 +39,7 @@ def run(
     ] = None,
     labels: o.Labels = None,
     first_label: o.FirstLabel = None,
-    out: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="A new folder, or a run to go on with. Default: one in runs/."),
-    ] = None,
+    out: o.RunOut = None,
     limit: Annotated[
         int | None, Option(metavar="N", help="Audit a seeded sample of N images.")
     ] = None,
@@ -53,10 +50,7 @@ def run(
             metavar="FILE", help="A class for each image, as --labels takes it, for target=given."
         ),
     ] = None,
-    region: Annotated[
-        str | None,
-        Option(metavar="TOP,LEFT,HEIGHT,WIDTH", help="All of the input that an attack may change."),
-    ] = None,
+    region: o.Region = None,
     judge: Annotated[
         str | None,
         Option(

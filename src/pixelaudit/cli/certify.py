@@ -27,16 +27,10 @@ def certify(
     ] = None,
     labels: o.Labels = None,
     first_label: o.FirstLabel = None,
-    out: Annotated[
-        Path | None,
-        Option(metavar="DIR", help="A new folder, or a run to go on with. Default: one in runs/."),
-    ] = None,
+    out: o.RunOut = None,
     limit: Annotated[int | None, Option(metavar="N", help="A seeded sample of N images.")] = None,
     only: o.Only = None,
-    region: Annotated[
-        str | None,
-        Option(metavar="TOP,LEFT,HEIGHT,WIDTH", help="All of the input that an attack may change."),
-    ] = None,
+    region: o.Region = None,
     seed: o.Seed = 0,
     fail_under: o.FailUnder = None,
     as_json: o.Json = False,

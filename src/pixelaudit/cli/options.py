@@ -57,6 +57,14 @@ AllowChance = Annotated[
     bool,
     Option("--allow-chance", help="Go on even if the model gives one answer, or is near chance."),
 ]
+RunOut = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="A new folder, or a run to go on with. Default: one in runs/."),
+]
+Region = Annotated[
+    str | None,
+    Option(metavar="TOP,LEFT,HEIGHT,WIDTH", help="All of the input that an attack may change."),
+]
 Only = Annotated[
     str | None, Option(metavar="CLASS,...", help="Take only the images of these classes.")
 ]

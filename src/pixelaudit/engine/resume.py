@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from pixelaudit.attacks import Attack, parse
 from pixelaudit.core.classes import Classes
 from pixelaudit.core.errors import InputError
+from pixelaudit.core.files import refuse_used_folder
 from pixelaudit.core.streams import image_digest
 from pixelaudit.data import Dataset
 from pixelaudit.engine.identity import (
@@ -22,8 +25,26 @@ from pixelaudit.engine.prepare import Setup
 from pixelaudit.engine.subjects import read_item
 from pixelaudit.models import Model
 from pixelaudit.store import RunReader
+from pixelaudit.store.folder import holds_run, sole_writer
 
 _SCORED_AGAIN = 8
+
+
+def stored_run(folder: Path, stack: ExitStack, if_unknown: str) -> RunReader | None:
+    """The run to go on with, locked until the stack closes.
+
+    `if_unknown` says what follows for a run that does not record its weights.
+    """
+    if not holds_run(folder):
+        refuse_used_folder(folder)
+        return None
+    stack.enter_context(sole_writer(folder))
+    if not (run := RunReader(folder)).info.identity:
+        raise InputError(
+            f"the run in {folder} does not record its weights, so {if_unknown}: "
+            "choose another --out"
+        )
+    return run
 
 
 def job_identity(setup: Setup, config: Config) -> dict[str, Any]:

@@ -28,7 +28,7 @@ from pixelaudit.oracle.failures import ModelDownError
 from pixelaudit.report.progress import ProgressDisplay
 from pixelaudit.report.wording import model_in_words
 from pixelaudit.store import RunInfo, RunReader
-from pixelaudit.store.folder import holds_run, sole_writer
+from pixelaudit.store.folder import sole_writer
 from pixelaudit.store.writer import create_run
 from pixelaudit.studies.faults.counts import NO_FAULT, Job, Measurement, keep, stored_measurements
 from pixelaudit.studies.faults.gate import Ceiling
@@ -85,7 +85,7 @@ def faults(
     folder = Path(scratch.name if scratch else out or "").expanduser()
 
     with ExitStack() as stack:
-        stored = _stored_run(folder, stack)
+        stored = resume.stored_run(folder, stack, "nothing shows that it is of this model")
         dataset = open_data(images, labels, bits=bits, window=window)
         indices = dataset.sample(limit, seed)
         model = resume.with_stored_names(as_model(model), stored) if stored else as_model(model)
@@ -153,20 +153,6 @@ def _checked_trials(trials: Trials) -> Trials:
             f"trials must be all, or a whole number from 1 to {_MOST_TRIALS:,}, not {trials!r}"
         )
     return int(trials)
-
-
-def _stored_run(folder: Path, stack: ExitStack) -> RunReader | None:
-    """The run to add to, locked until the stack closes."""
-    if not holds_run(folder):
-        refuse_used_folder(folder)
-        return None
-    stack.enter_context(sole_writer(folder))
-    if not (run := RunReader(folder)).info.identity:
-        raise InputError(
-            f"the run in {folder} does not record its weights, so nothing shows that it is of "
-            "this model: choose another --out"
-        )
-    return run
 
 
 def _stand_ins(chosen: Sequence[Fault]) -> list[Attack]:
